@@ -1,0 +1,8 @@
+//! A metrics ingestion daemon that stores samples in plain Redis.
+//!
+//! The product is the `tidegate` binary; this library has no stable interface beyond running it.
+
+mod model;
+mod protocol;
+#[cfg(test)]
+mod testing;

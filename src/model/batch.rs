@@ -1,0 +1,183 @@
+//! Points in flat buffers, so that adding one allocates nothing.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+
+use super::series::{self, Label};
+use super::{Invalid, SeriesId, Shape, Value, excerpt, limits, wire};
+
+#[derive(Debug, Default)]
+pub struct Batch {
+    rows: Vec<Row>,
+    series: String,
+    values: Vec<u8>,
+    shapes: Vec<Shape>,
+    shape_numbers: HashMap<Box<[u8]>, u32>,
+    shape_bytes: usize,
+    /// The field names of the point being drafted.
+    draft_names: Vec<u8>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub id: SeriesId,
+    /// Nanoseconds since the epoch; meaningless while `timed` is false.
+    pub time: i64,
+    pub timed: bool,
+    /// The line or sample that it came from, counted from 1.
+    pub position: u32,
+    series: Range<u32>,
+    values: Range<u32>,
+    shape: u32,
+}
+
+/// One point, borrowed from its batch.
+#[derive(Clone, Copy, Debug)]
+pub struct Point<'a> {
+    pub id: SeriesId,
+    /// The series' canonical text.
+    pub series: &'a str,
+    pub time: i64,
+    pub shape: &'a Shape,
+    /// Encoded values, one for each of the shape's names.
+    pub values: &'a [u8],
+}
+
+impl Batch {
+    /// Starts a point. Dropping the draft unfinished leaves the batch as it was.
+    #[inline]
+    pub fn draft(&mut self) -> Draft<'_> {
+        self.draft_names.clear();
+        Draft { series_start: self.series.len(), values_start: self.values.len(), fields: 0, batch: self }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// Roughly the memory that its points take.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.rows.len() * size_of::<Row>() + self.series.len() + self.values.len() + self.shape_bytes
+    }
+
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
+    /// For admission, which settles times and removes what it refuses.
+    pub fn rows_mut(&mut self) -> &mut Vec<Row> {
+        &mut self.rows
+    }
+
+    #[inline]
+    pub fn point(&self, row: &Row) -> Point<'_> {
+        Point {
+            id: row.id,
+            series: &self.series[row.series.start as usize..row.series.end as usize],
+            time: row.time,
+            shape: &self.shapes[row.shape as usize],
+            values: &self.values[row.values.start as usize..row.values.end as usize],
+        }
+    }
+
+    pub fn points(&self) -> impl Iterator<Item = Point<'_>> {
+        self.rows.iter().map(|row| self.point(row))
+    }
+
+    #[inline]
+    fn number_draft_shape(&mut self) -> Option<u32> {
+        if let Some(last) = self.rows.last()
+            && self.shapes[last.shape as usize].encoded() == self.draft_names
+        {
+            return Some(last.shape);
+        }
+        if let Some(&number) = self.shape_numbers.get(&self.draft_names[..]) {
+            return Some(number);
+        }
+        let shape = Shape::decode(&self.draft_names).ok().filter(|shape| shape.names().next().is_some())?;
+        let number = self.shapes.len() as u32;
+        self.shape_bytes += shape.heap_bytes();
+        self.shape_numbers.insert(shape.encoded().into(), number);
+        self.shapes.push(shape);
+        Some(number)
+    }
+}
+
+/// A point under construction: name its series once, add its fields, then finish it.
+pub struct Draft<'a> {
+    batch: &'a mut Batch,
+    series_start: usize,
+    values_start: usize,
+    fields: usize,
+}
+
+impl Draft<'_> {
+    /// Sorts `labels` in place.
+    pub fn series(&mut self, metric: &str, labels: &mut [Label]) -> Result<(), Invalid> {
+        series::write_canonical(&mut self.batch.series, metric, labels)
+    }
+
+    /// Takes the series straight from the front of a line (`cpu,host=a ...`) when it needs no sorting or escaping,
+    /// and returns its length. On `None`, nothing was taken.
+    #[inline]
+    pub fn plain_series(&mut self, line: &str) -> Option<usize> {
+        let length = series::plain_prefix(line.as_bytes())?;
+        self.batch.series.push_str(&line[..length]);
+        Some(length)
+    }
+
+    /// Names the series by the canonical text of one that was checked before.
+    #[inline]
+    pub fn known_series(&mut self, text: &str) {
+        self.batch.series.push_str(text);
+    }
+
+    /// Of two fields with one name, the later wins.
+    #[inline]
+    pub fn field(&mut self, name: &str, value: &Value) -> Result<(), Invalid> {
+        series::check_name("field", name)?;
+        self.fields += 1;
+        if self.fields > limits::FIELDS {
+            return Err(Invalid::ManyFields);
+        }
+        if matches!(value, Value::Str(text) if text.len() > limits::STRING_BYTES) {
+            return Err(Invalid::LongString(excerpt(name)));
+        }
+        wire::put_bytes(&mut self.batch.draft_names, name.as_bytes());
+        value.encode(&mut self.batch.values);
+        Ok(())
+    }
+
+    /// `time` is in nanoseconds; without one, admission gives the point the server's.
+    #[inline]
+    pub fn finish(mut self, time: Option<i64>, position: u32) -> Result<(), Invalid> {
+        let batch = &mut *self.batch;
+        let shape = batch.number_draft_shape().ok_or(Invalid::NoField)?;
+        batch.rows.push(Row {
+            id: SeriesId::of(&batch.series[self.series_start..]),
+            time: time.unwrap_or_default(),
+            timed: time.is_some(),
+            position,
+            series: self.series_start as u32..batch.series.len() as u32,
+            values: self.values_start as u32..batch.values.len() as u32,
+            shape,
+        });
+        (self.series_start, self.values_start) = (batch.series.len(), batch.values.len());
+        Ok(())
+    }
+}
+
+impl Drop for Draft<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.batch.series.truncate(self.series_start);
+        self.batch.values.truncate(self.values_start);
+    }
+}

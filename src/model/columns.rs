@@ -1,0 +1,72 @@
+//! One series' points as they are read back: a column of timed values for each field.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use super::Value;
+
+/// A time in nanoseconds and the value then.
+pub type Cell = (i64, Value<'static>);
+
+/// Cells are pushed in the order they were written; [`Columns::settle`] then puts them in time order.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Columns(pub BTreeMap<String, Vec<Cell>>);
+
+impl Columns {
+    pub fn push(&mut self, field: &str, time: i64, value: Value<'static>) {
+        match self.0.get_mut(field) {
+            Some(cells) => cells.push((time, value)),
+            None => drop(self.0.insert(field.to_owned(), vec![(time, value)])),
+        }
+    }
+
+    /// Adds cells that were written after those already here.
+    pub fn append(&mut self, later: Self) {
+        for (field, mut cells) in later.0 {
+            self.0.entry(field).or_default().append(&mut cells);
+        }
+    }
+
+    /// Sorts each column by time, the later write winning where two share an instant.
+    pub fn settle(&mut self) {
+        for cells in self.0.values_mut().filter(|cells| !cells.is_sorted_by(|a, b| a.0 < b.0)) {
+            cells.sort_by_key(|cell| cell.0);
+            cells.dedup_by(|later, kept| {
+                let same_instant = later.0 == kept.0;
+                if same_instant {
+                    std::mem::swap(later, kept);
+                }
+                same_instant
+            });
+        }
+    }
+
+    /// Keeps the cells within `range`, of the given fields, or of all when none is given.
+    pub fn narrow(&mut self, range: &RangeInclusive<i64>, fields: &[String]) {
+        self.0.retain(|field, cells| {
+            cells.retain(|cell| range.contains(&cell.0));
+            !cells.is_empty() && (fields.is_empty() || fields.contains(field))
+        });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The distinct instants, in order.
+    pub fn times(&self) -> Vec<i64> {
+        let mut times: Vec<i64> = self.0.values().flatten().map(|cell| cell.0).collect();
+        times.sort();
+        times.dedup();
+        times
+    }
+
+    /// Settled columns as points: each instant with its fields, sorted by name.
+    pub fn points(&self) -> Vec<(i64, Vec<(&str, &Value<'static>)>)> {
+        let mut cells: Vec<_> =
+            self.0.iter().flat_map(|(field, cells)| cells.iter().map(move |cell| (field.as_str(), cell))).collect();
+        cells.sort_by_key(|(_, cell)| cell.0);
+        let instants = cells.chunk_by(|a, b| a.1.0 == b.1.0);
+        instants.map(|same| (same[0].1.0, same.iter().map(|&(field, cell)| (field, &cell.1)).collect())).collect()
+    }
+}

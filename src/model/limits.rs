@@ -1,0 +1,13 @@
+//! Limits on one point, the same for every protocol. Each is well above what real agents send.
+
+/// One line of a text protocol, or one JSON sample, in bytes.
+pub const LINE_BYTES: usize = 256 * 1024;
+/// A metric, label or field name, in bytes.
+pub const NAME_BYTES: usize = 1024;
+/// A metric name with all its labels, in bytes, once escaped.
+pub const SERIES_BYTES: usize = 16 * 1024;
+/// A string field's value, in bytes.
+pub const STRING_BYTES: usize = 64 * 1024;
+pub const LABELS: usize = 128;
+pub const FIELDS: usize = 2048;
+pub const JSON_DEPTH: usize = 16;

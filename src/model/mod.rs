@@ -1,0 +1,20 @@
+//! Series, points and time: the vocabulary that every other module shares. No I/O.
+
+mod batch;
+mod columns;
+pub mod limits;
+mod matcher;
+mod refusal;
+mod series;
+mod shape;
+pub mod time;
+mod value;
+pub mod wire;
+
+pub use batch::{Batch, Draft, Point, Row};
+pub use columns::{Cell, Columns};
+pub use matcher::{MatchKind, Matcher, MatcherError};
+pub use refusal::{Invalid, Reason, Refusal, excerpt};
+pub use series::{Label, SHARDS, Series, SeriesId, Shard};
+pub use shape::Shape;
+pub use value::{STALE_BITS, Value};

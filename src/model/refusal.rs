@@ -1,0 +1,99 @@
+//! Why a point was not stored.
+
+use super::limits;
+
+/// The `reason` label under which a refused or lost point is counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Malformed,
+    Limit,
+    Skew,
+    /// Its bucket had passed its retention by the time it could be written.
+    Expired,
+    /// Its key holds something that is not tidegate's.
+    WrongType,
+    /// The daemon's memory budget was spent.
+    Overload,
+    /// Redis could not take it in time.
+    Unavailable,
+}
+
+impl Reason {
+    pub const ALL: [Self; 7] =
+        [Self::Malformed, Self::Limit, Self::Skew, Self::Expired, Self::WrongType, Self::Overload, Self::Unavailable];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Malformed => "malformed",
+            Self::Limit => "limit",
+            Self::Skew => "skew",
+            Self::Expired => "expired",
+            Self::WrongType => "wrong_type",
+            Self::Overload => "overload",
+            Self::Unavailable => "unavailable",
+        }
+    }
+}
+
+/// A final verdict on one line or sample: sending it again will not help.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// The line or sample, counted from 1; 0 when the fault is the whole input's.
+    pub position: u32,
+    pub reason: Reason,
+    pub cause: String,
+}
+
+impl Refusal {
+    pub fn new(position: u32, reason: Reason, cause: impl Into<String>) -> Self {
+        Self { position, reason, cause: cause.into() }
+    }
+
+    pub fn malformed(position: u32, cause: impl Into<String>) -> Self {
+        Self::new(position, Reason::Malformed, cause)
+    }
+}
+
+/// A point that no protocol may carry.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Invalid {
+    #[error("the {0} name is empty")]
+    EmptyName(&'static str),
+    #[error("label {0} has an empty value")]
+    EmptyLabel(String),
+    #[error("label {0} appears twice")]
+    DuplicateLabel(String),
+    #[error("there is no field")]
+    NoField,
+    #[error("a {0} name is longer than the limit of {limit} bytes", limit = limits::NAME_BYTES)]
+    LongName(&'static str),
+    #[error("the metric name and labels are longer than the limit of {} bytes", limits::SERIES_BYTES)]
+    LongSeries,
+    #[error("field {0} holds a string longer than the limit of {limit} bytes", limit = limits::STRING_BYTES)]
+    LongString(String),
+    #[error("there are more labels than the limit of {}", limits::LABELS)]
+    ManyLabels,
+    #[error("there are more fields than the limit of {}", limits::FIELDS)]
+    ManyFields,
+}
+
+impl Invalid {
+    pub fn at(self, position: u32) -> Refusal {
+        let reason = match self {
+            Self::EmptyName(_) | Self::EmptyLabel(_) | Self::DuplicateLabel(_) | Self::NoField => Reason::Malformed,
+            Self::LongName(_) | Self::LongSeries | Self::LongString(_) | Self::ManyLabels | Self::ManyFields => {
+                Reason::Limit
+            }
+        };
+        Refusal::new(position, reason, self.to_string())
+    }
+}
+
+/// Users' text for a message: quoted, cut short, and with no raw control character.
+pub fn excerpt(text: &str) -> String {
+    const SHOWN: usize = 80;
+    match text.char_indices().nth(SHOWN) {
+        Some((cut, _)) => format!("{:?}...", &text[..cut]),
+        None => format!("{text:?}"),
+    }
+}

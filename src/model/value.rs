@@ -1,0 +1,204 @@
+//! A field's value, and its binary and JSON forms.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
+use serde::ser::{Serialize, Serializer};
+
+use super::wire::{self, Cursor, Damaged};
+
+/// The NaN with which Prometheus marks the end of a series.
+pub const STALE_BITS: u64 = 0x7ff0_0000_0000_0002;
+
+#[derive(Clone, Debug)]
+pub enum Value<'a> {
+    Float(f64),
+    Int(i64),
+    /// Only above `i64::MAX`, so that each integer has one form: use [`Value::unsigned`].
+    UInt(u64),
+    Bool(bool),
+    Str(Cow<'a, str>),
+}
+
+const FLOAT: u8 = 0;
+const INT: u8 = 1;
+const UINT: u8 = 2;
+const FALSE: u8 = 3;
+const TRUE: u8 = 4;
+const STR: u8 = 5;
+
+impl<'a> Value<'a> {
+    pub fn unsigned(number: u64) -> Self {
+        i64::try_from(number).map_or(Self::UInt(number), Self::Int)
+    }
+
+    /// The float that `{"float": name}` stands for.
+    pub fn named_float(name: &str) -> Option<Self> {
+        Some(Self::Float(match name {
+            "NaN" => f64::NAN,
+            "+Inf" => f64::INFINITY,
+            "-Inf" => f64::NEG_INFINITY,
+            "stale" => f64::from_bits(STALE_BITS),
+            _ => return None,
+        }))
+    }
+
+    /// The name of a float that JSON has no number for.
+    pub fn float_name(&self) -> Option<&'static str> {
+        match *self {
+            Self::Float(x) if x.to_bits() == STALE_BITS => Some("stale"),
+            Self::Float(x) if x.is_nan() => Some("NaN"),
+            Self::Float(f64::INFINITY) => Some("+Inf"),
+            Self::Float(f64::NEG_INFINITY) => Some("-Inf"),
+            _ => None,
+        }
+    }
+
+    pub fn into_owned(self) -> Value<'static> {
+        match self {
+            Self::Float(x) => Value::Float(x),
+            Self::Int(x) => Value::Int(x),
+            Self::UInt(x) => Value::UInt(x),
+            Self::Bool(x) => Value::Bool(x),
+            Self::Str(x) => Value::Str(Cow::Owned(x.into_owned())),
+        }
+    }
+
+    #[inline]
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Float(x) => {
+                out.push(FLOAT);
+                out.extend_from_slice(&x.to_le_bytes());
+            }
+            Self::Int(x) => {
+                out.push(INT);
+                wire::put_int(out, *x);
+            }
+            Self::UInt(x) => {
+                out.push(UINT);
+                wire::put_uint(out, *x);
+            }
+            Self::Bool(x) => out.push(if *x { TRUE } else { FALSE }),
+            Self::Str(x) => {
+                out.push(STR);
+                wire::put_bytes(out, x.as_bytes());
+            }
+        }
+    }
+
+    #[inline]
+    pub fn decode(input: &mut Cursor<'a>) -> Result<Self, Damaged> {
+        Ok(match input.byte()? {
+            FLOAT => Self::Float(f64::from_le_bytes(input.array()?)),
+            INT => Self::Int(input.int()?),
+            UINT => Self::unsigned(input.uint()?),
+            FALSE => Self::Bool(false),
+            TRUE => Self::Bool(true),
+            STR => Self::Str(Cow::Borrowed(input.text()?)),
+            _ => return Err(Damaged("a value has an unknown type")),
+        })
+    }
+}
+
+/// Floats compare by their bits, so that "kept exactly" can be checked for NaN and -0.0 too.
+impl PartialEq for Value<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Float(a), Self::Float(b)) => a.to_bits() == b.to_bits(),
+            (Self::Int(a), Self::Int(b)) => a == b,
+            (Self::UInt(a), Self::UInt(b)) => a == b,
+            (Self::Bool(a), Self::Bool(b)) => a == b,
+            (Self::Str(a), Self::Str(b)) => a == b,
+            _ => false,
+        }
+    }
+}
+
+impl Serialize for Value<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        if let Some(name) = self.float_name() {
+            return out.collect_map([("float", name)]);
+        }
+        match self {
+            Self::Float(x) => out.serialize_f64(*x),
+            Self::Int(x) => out.serialize_i64(*x),
+            Self::UInt(x) => out.serialize_u64(*x),
+            Self::Bool(x) => out.serialize_bool(*x),
+            Self::Str(x) => out.serialize_str(x),
+        }
+    }
+}
+
+/// Reads what `Serialize` wrote. Not for senders' JSON: an integer past 64 bits would become a float.
+impl<'de> Deserialize<'de> for Value<'static> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(ValueVisitor)
+    }
+}
+
+struct ValueVisitor;
+
+impl<'de> Visitor<'de> for ValueVisitor {
+    type Value = Value<'static>;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("a number, a boolean, a string or a named float")
+    }
+
+    fn visit_f64<E>(self, x: f64) -> Result<Self::Value, E> {
+        Ok(Value::Float(x))
+    }
+
+    fn visit_i64<E>(self, x: i64) -> Result<Self::Value, E> {
+        Ok(Value::Int(x))
+    }
+
+    fn visit_u64<E>(self, x: u64) -> Result<Self::Value, E> {
+        Ok(Value::unsigned(x))
+    }
+
+    fn visit_bool<E>(self, x: bool) -> Result<Self::Value, E> {
+        Ok(Value::Bool(x))
+    }
+
+    fn visit_str<E>(self, x: &str) -> Result<Self::Value, E> {
+        Ok(Value::Str(Cow::Owned(x.to_owned())))
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self::Value, M::Error> {
+        map.next_entry::<String, String>()?
+            .filter(|(key, _)| key == "float")
+            .and_then(|(_, name)| Value::named_float(&name))
+            .ok_or_else(|| de::Error::invalid_type(de::Unexpected::Map, &self))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_type_survives_both_forms() {
+        let check = |value: Value<'static>, json: &str| {
+            assert_eq!(serde_json::to_string(&value).unwrap(), json);
+            assert_eq!(serde_json::from_str::<Value>(json).unwrap(), value);
+            let mut bytes = Vec::new();
+            value.encode(&mut bytes);
+            assert_eq!(Value::decode(&mut Cursor(&bytes)).unwrap(), value);
+        };
+        check(Value::Float(18.0), "18.0");
+        check(Value::Float(-0.0), "-0.0");
+        check(Value::Float(5e-324), "5e-324");
+        check(Value::Float(f64::NAN), r#"{"float":"NaN"}"#);
+        check(Value::Float(f64::INFINITY), r#"{"float":"+Inf"}"#);
+        check(Value::Float(f64::NEG_INFINITY), r#"{"float":"-Inf"}"#);
+        check(Value::Float(f64::from_bits(STALE_BITS)), r#"{"float":"stale"}"#);
+        check(Value::Int(i64::MIN), "-9223372036854775808");
+        check(Value::unsigned(7), "7");
+        check(Value::unsigned(u64::MAX), "18446744073709551615");
+        check(Value::Bool(true), "true");
+        check(Value::Str("a\"\n".into()), r#""a\"\n""#);
+    }
+}

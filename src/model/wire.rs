@@ -1,0 +1,83 @@
+//! Variable-length integers and length-prefixed bytes, from which the binary formats are built.
+
+/// Stored bytes that do not follow their format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Damaged(pub &'static str);
+
+const TRUNCATED: Damaged = Damaged("it ends too early");
+
+#[inline]
+pub fn put_uint(out: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
+#[inline]
+pub fn put_int(out: &mut Vec<u8>, number: i64) {
+    put_uint(out, ((number << 1) ^ (number >> 63)) as u64);
+}
+
+#[inline]
+pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_uint(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
+/// Reads from the front of a slice.
+#[derive(Clone, Copy, Debug)]
+pub struct Cursor<'a>(pub &'a [u8]);
+
+impl<'a> Cursor<'a> {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
+    pub fn take(&mut self, count: usize) -> Result<&'a [u8], Damaged> {
+        self.0.split_off(..count).ok_or(TRUNCATED)
+    }
+
+    #[inline]
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N], Damaged> {
+        self.take(N)?.try_into().map_err(|_| TRUNCATED)
+    }
+
+    #[inline]
+    pub fn byte(&mut self) -> Result<u8, Damaged> {
+        self.0.split_off_first().copied().ok_or(TRUNCATED)
+    }
+
+    #[inline]
+    pub fn uint(&mut self) -> Result<u64, Damaged> {
+        let mut number = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = self.byte()?;
+            number |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(number);
+            }
+        }
+        Err(Damaged("a number is too long"))
+    }
+
+    #[inline]
+    pub fn int(&mut self) -> Result<i64, Damaged> {
+        self.uint().map(|number| (number >> 1) as i64 ^ -((number & 1) as i64))
+    }
+
+    #[inline]
+    pub fn bytes(&mut self) -> Result<&'a [u8], Damaged> {
+        let count = usize::try_from(self.uint()?).map_err(|_| TRUNCATED)?;
+        self.take(count)
+    }
+
+    #[inline]
+    pub fn text(&mut self) -> Result<&'a str, Damaged> {
+        std::str::from_utf8(self.bytes()?).map_err(|_| Damaged("a text is not UTF-8"))
+    }
+}

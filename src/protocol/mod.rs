@@ -1,0 +1,14 @@
+//! Bytes to points. One module for each protocol, and none does I/O.
+
+use crate::model::{Batch, Refusal};
+
+/// Reads an input one item at a time, so that a large body never has to exist as points all at once.
+///
+/// A clone goes on from the same place, and is cheap: admission looks ahead with one.
+pub trait Parser: Clone + Send {
+    /// What a position counts, for messages: "line" or "sample".
+    const ITEM: &'static str;
+
+    /// Adds the next item's points to `batch`, or refuses the item. `None` once the input is used up.
+    fn next(&mut self, batch: &mut Batch) -> Option<Result<(), Refusal>>;
+}
