@@ -1,5 +1,8 @@
 //! Bytes to points. One module for each protocol, and none does I/O.
 
+pub mod json;
+pub mod line;
+
 use crate::model::{Batch, Refusal};
 
 /// Reads an input one item at a time, so that a large body never has to exist as points all at once.

@@ -1,0 +1,239 @@
+//! JSON samples. A body is a run of samples, arrays of samples, and objects that wrap such an array.
+//!
+//! This file walks between samples, and `serde_json` reads each one, so memory does not grow with their number.
+
+mod layout;
+mod sample;
+#[cfg(test)]
+mod tests;
+
+use layout::Extent;
+use memchr::{memchr_iter, memmem, memrchr};
+use sample::Members;
+use serde::de::IgnoredAny;
+
+use super::Parser;
+use crate::model::time::Unit;
+use crate::model::{Batch, Reason, Refusal, excerpt, limits};
+
+#[derive(Clone, Debug)]
+pub struct JsonParser<'a> {
+    input: &'a [u8],
+    precision: Option<Unit>,
+    at: usize,
+    /// The number of the sample being read.
+    position: u32,
+    array: Option<Array>,
+    /// An offset, and the number of its line: messages count on from the last one.
+    counted: (usize, usize),
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Array {
+    /// Where it starts, or its wrapper does.
+    start: usize,
+    wrapped: bool,
+    has_items: bool,
+}
+
+/// A fault that hides where its sample ends.
+struct Break {
+    reason: Reason,
+    cause: String,
+}
+
+/// The verdict on a sample, unless the JSON around it is broken.
+type Step = Result<Result<(), Refusal>, Break>;
+
+impl<'a> JsonParser<'a> {
+    pub fn new(input: &'a [u8], precision: Option<Unit>) -> Self {
+        Self { input, precision, at: 0, position: 0, array: None, counted: (0, 1) }
+    }
+
+    /// Moves to the start of the next sample, if there is one.
+    fn seek(&mut self) -> Result<Option<usize>, Break> {
+        loop {
+            let Some(array) = &mut self.array else {
+                self.at = layout::skip_separators(self.input, self.at);
+                let rest = &self.input[self.at..];
+                let Some(opening) = layout::array_opening(rest) else {
+                    return Ok((!rest.is_empty()).then_some(self.at));
+                };
+                self.array = Some(Array { start: self.at, wrapped: rest[0] == b'{', has_items: false });
+                self.at += opening;
+                continue;
+            };
+            let next = layout::skip_space(self.input, self.at);
+            match (self.input.get(next), array.has_items) {
+                (Some(b']'), _) if array.wrapped => {
+                    let brace = layout::skip_space(self.input, next + 1);
+                    if self.input.get(brace) != Some(&b'}') {
+                        return Err(self.syntax(brace, "expected `}` after the array"));
+                    }
+                    (self.at, self.array) = (brace + 1, None);
+                }
+                (Some(b']'), _) => (self.at, self.array) = (next + 1, None),
+                (Some(b','), true) => return Ok(Some(layout::skip_space(self.input, next + 1))),
+                (_, true) => return Err(self.syntax(next, "expected `,` or `]`")),
+                (_, false) => {
+                    array.has_items = true;
+                    return Ok(Some(next));
+                }
+            }
+        }
+    }
+
+    fn read(&mut self, start: usize, batch: &mut Batch) -> Step {
+        let rest = &self.input[start..];
+        if rest.first() != Some(&b'{') {
+            let what = "a sample must be a JSON object";
+            if self.array.is_none() {
+                return Err(self.syntax(start, what));
+            }
+            self.pass(start, rest)?;
+            return Ok(Err(Refusal::malformed(
+                self.position,
+                format!("{what}, not {}", show(&rest[..self.at - start])),
+            )));
+        }
+        let text = match layout::extent(rest, limits::JSON_DEPTH) {
+            Extent::Closed(length) | Extent::Open(length) => &rest[..length],
+            Extent::Deep(length) => return self.too_deep(start, length),
+        };
+        if text.len() > limits::LINE_BYTES {
+            self.pass(start, text)?;
+            let wraps = layout::WRAPPERS.iter().any(|key| memmem::find(text, key.as_bytes()).is_some());
+            let hint = if wraps { "; an array of samples must be the only member of its object" } else { "" };
+            let cause = format!("the sample is longer than the limit of {} bytes{hint}", limits::LINE_BYTES);
+            return Ok(Err(Refusal::new(self.position, Reason::Limit, cause)));
+        }
+        match serde_json::from_slice::<Members>(text) {
+            Ok(members) => {
+                self.at = start + text.len();
+                Ok(sample::add(&members, self.precision, batch, self.position))
+            }
+            Err(error) => {
+                // If it passes, only the text in its strings is at fault.
+                self.pass(start, text)?;
+                let cause = format!("the sample is not UTF-8 text ({}): {}", describe(&error), show(text));
+                Ok(Err(Refusal::malformed(self.position, cause)))
+            }
+        }
+    }
+
+    fn too_deep(&mut self, start: usize, length: usize) -> Step {
+        let cause = format!("the sample is nested deeper than the limit of {} levels", limits::JSON_DEPTH);
+        let rest = &self.input[start..];
+        if self.array.is_some() {
+            self.pass(start, rest)?;
+            return Ok(Err(Refusal::new(self.position, Reason::Limit, cause)));
+        }
+        // Several truncated lines also add up to a great depth.
+        match serde_json::from_slice::<IgnoredAny>(&rest[..length]) {
+            Err(error) if !error.is_eof() => Err(self.rejected(start, &error)),
+            _ => Err(Break { reason: Reason::Limit, cause: format!("{cause} (line {})", self.line_of(start)) }),
+        }
+    }
+
+    /// Moves past the value that `text`, found at `start`, begins with.
+    fn pass(&mut self, start: usize, text: &[u8]) -> Result<(), Break> {
+        let mut values = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
+        match values.next() {
+            Some(Ok(_)) => {
+                self.at = start + values.byte_offset();
+                Ok(())
+            }
+            Some(Err(error)) => {
+                let broken = self.rejected(start, &error);
+                // The next line would be searched as far again, so the body ends here.
+                if matches!(layout::extent(text, limits::JSON_DEPTH), Extent::Deep(_)) {
+                    self.at = self.input.len();
+                }
+                Err(broken)
+            }
+            None => Err(self.syntax(start, "expected a sample")),
+        }
+    }
+
+    /// Explains what `serde_json` found in the value at `start`.
+    fn rejected(&mut self, start: usize, error: &serde_json::Error) -> Break {
+        let rest = &self.input[start..];
+        let line = error.line().checked_sub(2).and_then(|nth| memchr_iter(b'\n', rest).nth(nth)).map_or(0, |at| at + 1);
+        let fault = (start + line + error.column()).saturating_sub(1).max(start);
+        let next_line = layout::next_line(self.input, start);
+        if self.array.is_none() && fault + 1 >= next_line && !layout::is_spread(&self.input[start..next_line]) {
+            let cause = format!("line {} ends before its sample does: {}", self.line_of(start), show(rest));
+            return Break { reason: Reason::Malformed, cause };
+        }
+        let first_line = self.line_of(start);
+        let mut broken = self.syntax(if error.is_eof() { self.input.len() } else { fault }, &describe(error));
+        if self.array.is_none() && fault >= next_line {
+            broken.cause = format!("the sample that starts on line {first_line} is broken: {}", broken.cause);
+        }
+        broken
+    }
+
+    fn syntax(&mut self, at: usize, what: &str) -> Break {
+        let (line, rest) = (self.line_of(at), &self.input[at..]);
+        if rest.is_empty() {
+            return Break { reason: Reason::Malformed, cause: format!("the JSON is cut short at line {line}") };
+        }
+        let column = at - memrchr(b'\n', &self.input[..at]).map_or(0, |newline| newline + 1) + 1;
+        let hint = layout::hint(rest).map(|hint| format!(" ({hint})")).unwrap_or_default();
+        let cause = format!("{what} at line {line}, column {column}: {}{hint}", show(rest));
+        Break { reason: Reason::Malformed, cause }
+    }
+
+    fn line_of(&mut self, at: usize) -> usize {
+        let (from, line) = self.counted;
+        let between = memchr_iter(b'\n', &self.input[from.min(at)..from.max(at)]).count();
+        self.counted = (at, if at < from { line - between } else { line + between });
+        self.counted.1
+    }
+
+    /// Moves on to where samples can be told apart again.
+    fn recover(&mut self, Break { reason, mut cause }: Break) -> Refusal {
+        match self.array.take() {
+            None => self.at = layout::after_broken(self.input, self.at),
+            Some(array) => {
+                let next_line = layout::next_line(self.input, array.start);
+                let one_line = self.at < next_line && !layout::is_spread(&self.input[array.start..next_line]);
+                self.at = if one_line { next_line } else { self.input.len() };
+                let more = layout::skip_space(self.input, self.at) < self.input.len();
+                cause += &format!("; the rest of the {} was not read", if more { "line" } else { "body" });
+            }
+        }
+        Refusal::new(self.position, reason, cause)
+    }
+}
+
+impl Parser for JsonParser<'_> {
+    const ITEM: &'static str = "sample";
+
+    fn next(&mut self, batch: &mut Batch) -> Option<Result<(), Refusal>> {
+        let start = self.seek().transpose()?;
+        self.position = self.position.saturating_add(1);
+        let step = start.and_then(|start| {
+            Ok(self.read(start, batch)?.map_err(|mut refusal| {
+                if let line @ 2.. = self.line_of(start) {
+                    refusal.cause += &format!(" (line {line})");
+                }
+                refusal
+            }))
+        });
+        Some(step.unwrap_or_else(|broken| Err(self.recover(broken))))
+    }
+}
+
+/// The start of the first line of `text`, for a message.
+fn show(text: &[u8]) -> String {
+    // An excerpt is shorter still, so it shows that the text goes on.
+    let text = &text[..text.len().min(512)];
+    excerpt(&String::from_utf8_lossy(text[..layout::next_line(text, 0)].trim_ascii_end()))
+}
+
+/// The error without its place, which counts from the value and not from the body.
+fn describe(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    text.rsplit_once(" at line ").map_or(&*text, |(what, _)| what).to_owned()
+}

@@ -1,0 +1,125 @@
+//! Where values start and end, judged by brackets and lines alone. `serde_json` has the last word on validity.
+
+use memchr::{memchr, memchr3};
+
+/// The keys under which an object may wrap an array of samples.
+pub const WRAPPERS: [&str; 2] = ["\"samples\"", "\"metrics\""];
+
+/// How a search for a closing bracket ended, and after how many bytes.
+pub enum Extent {
+    Closed(usize),
+    /// At the end of the input, or at a newline inside a string.
+    Open(usize),
+    Deep(usize),
+}
+
+/// Follows the object or array that `text` starts with.
+///
+/// Searches that overlap are nested, so `most_depth` also bounds how often broken input makes a byte be searched.
+pub fn extent(text: &[u8], most_depth: usize) -> Extent {
+    let (mut at, mut depth) = (0, 0);
+    while let Some(&byte) = text.get(at) {
+        at += 1;
+        match byte {
+            b'{' | b'[' if depth == most_depth => return Extent::Deep(at),
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' if depth == 1 => return Extent::Closed(at),
+            b'}' | b']' if depth > 1 => depth -= 1,
+            _ if depth == 0 => return Extent::Open(at),
+            b'"' => loop {
+                let Some(length) = memchr3(b'"', b'\\', b'\n', &text[at..]) else { return Extent::Open(text.len()) };
+                at += length + 1;
+                match text[at - 1] {
+                    b'"' => break,
+                    b'\n' => return Extent::Open(at),
+                    _ => at += usize::from(matches!(text.get(at), Some(b'"' | b'\\'))),
+                }
+            },
+            _ => {}
+        }
+    }
+    Extent::Open(at)
+}
+
+/// The length of the `[` or `{"samples":[` that `text` starts with.
+///
+/// An object with more members is no wrapper: they may be meant for its samples, which would be misfiled without them.
+pub fn array_opening(text: &[u8]) -> Option<usize> {
+    let past = |at: usize, token: &str| {
+        let at = skip_space(text, at);
+        text[at..].starts_with(token.as_bytes()).then_some(at + token.len())
+    };
+    let Some(key) = past(0, "{") else { return past(0, "[") };
+    let items = past(past(WRAPPERS.iter().find_map(|wrapper| past(key, wrapper))?, ":")?, "[")?;
+    match extent(&text[items - 1..], crate::model::limits::JSON_DEPTH + 1) {
+        Extent::Closed(length) if past(items - 1 + length, ",").is_some() => None,
+        _ => Some(items),
+    }
+}
+
+pub fn skip_space(text: &[u8], at: usize) -> usize {
+    text.len() - text[at..].trim_ascii_start().len()
+}
+
+/// Passes what may stand between the values of a body: space, commas and byte order marks.
+pub fn skip_separators(text: &[u8], mut at: usize) -> usize {
+    loop {
+        at = skip_space(text, at);
+        match text[at..] {
+            [b',', ..] => at += 1,
+            [0xef, 0xbb, 0xbf, ..] => at += 3,
+            _ => return at,
+        }
+    }
+}
+
+pub fn next_line(text: &[u8], at: usize) -> usize {
+    memchr(b'\n', &text[at..]).map_or(text.len(), |length| at + length + 1)
+}
+
+/// Whether a value's first line ends as those of a pretty-printed value do.
+pub fn is_spread(line: &[u8]) -> bool {
+    matches!(line.trim_ascii_end().last(), Some(b'{' | b'[' | b','))
+}
+
+/// The start of the first line that is not part of the broken value at `start`.
+pub fn after_broken(text: &[u8], start: usize) -> usize {
+    let second = next_line(text, start);
+    if text[start] != b'{' || !is_spread(&text[start..second]) {
+        return second;
+    }
+    let margin = text[..start].iter().rev().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
+    let (mut at, mut has_members) = (second, false);
+    while at < text.len() {
+        let line = &text[at..next_line(text, at)];
+        let content = line.trim_ascii_start();
+        let indented = line.len() - content.len() > margin;
+        match content.first() {
+            None => {}
+            Some(b'"' | b'}' | b']' | b',') => has_members = true,
+            Some(&first) if indented && (has_members || first != b'{') => {}
+            Some(_) => break,
+        }
+        at += line.len();
+    }
+    at
+}
+
+/// What the text at which JSON broke probably was instead.
+pub fn hint(text: &[u8]) -> Option<&'static str> {
+    let line = &text[..next_line(text, 0)];
+    Some(match line {
+        [0x1f, 0x8b, ..] => "this looks like gzip, which needs Content-Encoding: gzip",
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, _, 0, ..] | [0, b'\n'] | [0] => {
+            "this looks like UTF-16: save it as UTF-8"
+        }
+        [b'\'', ..] => "JSON takes double quotes",
+        _ if line.starts_with(b"NaN") || line.starts_with(b"Inf") => {
+            r#"write {"float":"NaN"}, {"float":"+Inf"} or {"float":"-Inf"}"#
+        }
+        [b'a'..=b'z' | b'A'..=b'Z', ..] if line.contains(&b'=') && line.contains(&b' ') && !line.contains(&b'}') => {
+            "this looks like line protocol, which goes to POST /write"
+        }
+        _ => return None,
+    })
+}

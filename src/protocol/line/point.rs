@@ -1,0 +1,175 @@
+//! The grammar of one point.
+
+use std::borrow::Cow;
+
+use super::{hint, number, scan};
+use crate::model::time::{self, TimeError, Unit};
+use crate::model::{Batch, Draft, Invalid, Label, Reason, Refusal, Value, excerpt, limits};
+
+const METRIC_ESCAPES: &[char] = &[',', ' '];
+const LABEL_ESCAPES: &[char] = &[',', ' ', '='];
+const FIELD_ESCAPES: &[char] = &[',', ' ', '=', '"'];
+const STRING_ESCAPES: &[char] = &['"', '\\'];
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("the line is longer than the limit of {} bytes", limits::LINE_BYTES)]
+    Long,
+    #[error("the line is not UTF-8")]
+    Encoding,
+    #[error("{0}")]
+    Syntax(String),
+    #[error(transparent)]
+    Time(#[from] TimeError),
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+}
+
+impl Fault {
+    #[cold]
+    pub fn refusal(self, position: u32, line: &[u8]) -> Refusal {
+        // An excerpt is shorter still, so it shows that the line goes on.
+        let shown = excerpt(&String::from_utf8_lossy(&line[..line.len().min(512)]));
+        let mut refusal = match self {
+            Self::Invalid(invalid) => invalid.at(position),
+            Self::Long => Refusal::new(position, Reason::Limit, self.to_string()),
+            _ => Refusal::malformed(position, self.to_string()),
+        };
+        refusal.cause = match hint::for_line(line) {
+            Some(hint) => format!("{}, in {shown}; {hint}", refusal.cause),
+            None => format!("{}, in {shown}", refusal.cause),
+        };
+        refusal
+    }
+}
+
+/// Adds the point on `line`, which has no padding around it.
+#[inline]
+pub fn read<'a>(
+    line: &'a str,
+    precision: Option<Unit>,
+    position: u32,
+    labels: &mut Vec<Label<'a>>,
+    batch: &mut Batch,
+) -> Result<(), Fault> {
+    let bytes = line.as_bytes();
+    let mut draft = batch.draft();
+    let series_end = match draft.plain_series(line) {
+        Some(end) => end,
+        None => {
+            let end = series(line, labels, &mut draft);
+            labels.clear();
+            end?
+        }
+    };
+    let mut at = field(line, scan::skip_blanks(bytes, series_end), &mut draft)?;
+    while bytes.get(at) == Some(&b',') {
+        at = field(line, at + 1, &mut draft)?;
+    }
+    let time = match at == line.len() {
+        true => None,
+        false => Some(timestamp(&line[scan::skip_blanks(bytes, at)..], precision)?),
+    };
+    Ok(draft.finish(time, position)?)
+}
+
+fn series<'a>(line: &'a str, labels: &mut Vec<Label<'a>>, draft: &mut Draft) -> Result<usize, Fault> {
+    let bytes = line.as_bytes();
+    let mut at = scan::name_end_past(bytes, 0, b"=");
+    let metric = scan::unescape(&line[..at], METRIC_ESCAPES);
+    while bytes.get(at) == Some(&b',') {
+        let (name, equals) = word(line, at + 1, LABEL_ESCAPES);
+        if bytes.get(equals) != Some(&b'=') {
+            return Err(Fault::Syntax(match name.is_empty() {
+                true => "a comma is not followed by a label".to_owned(),
+                false => {
+                    format!("label {} has no =value; a comma or space in a name needs a backslash", excerpt(&name))
+                }
+            }));
+        }
+        let (value, end) = word(line, equals + 1, LABEL_ESCAPES);
+        if bytes.get(end) == Some(&b'=') {
+            let advice = match line[equals..end].contains("\\ ") {
+                true => "a value cannot end in a backslash, which escapes the space after it",
+                false => "write it as \\=",
+            };
+            return Err(Fault::Syntax(format!("label {} has an equals sign in its value ({advice})", excerpt(&name))));
+        }
+        if labels.len() == limits::LABELS {
+            return Err(Invalid::ManyLabels.into());
+        }
+        labels.push((name, value));
+        at = end;
+    }
+    draft.series(&metric, labels)?;
+    Ok(at)
+}
+
+#[inline]
+fn word<'a>(line: &'a str, start: usize, escapes: &[char]) -> (Cow<'a, str>, usize) {
+    let (end, backslash) = scan::name_end(line.as_bytes(), start);
+    let text = &line[start..end];
+    (if backslash { scan::unescape(text, escapes) } else { Cow::Borrowed(text) }, end)
+}
+
+/// Adds the field at `start`, and returns its end: a comma, a blank or the end of the line.
+#[inline(always)]
+fn field(line: &str, start: usize, draft: &mut Draft) -> Result<usize, Fault> {
+    let (name, equals) = word(line, start, FIELD_ESCAPES);
+    if line.as_bytes().get(equals) != Some(&b'=') {
+        return Err(not_a_field(&line[..start], &name, equals == line.len()));
+    }
+    let (value, end) = match number::quick_value(line.as_bytes(), equals + 1) {
+        Some(found) => found,
+        None => value(line, equals + 1, &name)?,
+    };
+    draft.field(&name, &value)?;
+    Ok(end)
+}
+
+fn value<'a>(line: &'a str, start: usize, name: &str) -> Result<(Value<'a>, usize), Fault> {
+    let bytes = line.as_bytes();
+    let fault = |what: &str| Fault::Syntax(format!("field {} {what}", excerpt(name)));
+    if bytes.get(start) == Some(&b'"') {
+        let quote = scan::closing_quote(bytes, start + 1).ok_or_else(|| fault("has a string with no closing quote"))?;
+        if !scan::ends_value(bytes.get(quote + 1)) {
+            return Err(fault("goes on after its closing quote; a quote inside a string needs a backslash"));
+        }
+        return Ok((Value::Str(scan::unescape(&line[start + 1..quote], STRING_ESCAPES)), quote + 1));
+    }
+    let end = scan::value_end(bytes, start);
+    let text = &line[start..end];
+    if text.is_empty() {
+        return Err(fault("has no value"));
+    }
+    let value = number::value(text).map_err(|why| fault(&format!("has the value {}, which {why}", excerpt(text))))?;
+    Ok((value, end))
+}
+
+/// Explains a `word` that stands where a field should, but has no equals sign.
+#[cold]
+fn not_a_field(before: &str, word: &str, last: bool) -> Fault {
+    let numeric = word.starts_with(|c: char| c.is_ascii_digit());
+    let advice = match before.as_bytes() {
+        [.., b','] if word.is_empty() => return Fault::Syntax("a comma is not followed by a field".to_owned()),
+        [.., b'0'..=b'9', b','] if numeric => "numbers take a decimal point, and no comma",
+        [.., b','] => "a comma or space in a name needs a backslash",
+        _ if last && (numeric || word.is_empty()) => return Invalid::NoField.into(),
+        _ => "a space in a name or label needs a backslash",
+    };
+    Fault::Syntax(format!("{} is not field=value ({advice})", excerpt(word)))
+}
+
+#[inline]
+fn timestamp(text: &str, precision: Option<Unit>) -> Result<i64, Fault> {
+    match number::quick_count(text.as_bytes()).map_or_else(|| text.parse(), Ok) {
+        Ok(count) => Ok(time::from_count(count, precision)?),
+        Err(error) if number::overflows(&error) => {
+            Err(TimeError::Range(excerpt(text), precision.unwrap_or(Unit::Nanoseconds)).into())
+        }
+        Err(_) => {
+            let advice = if text.contains('=') { " (commas separate fields, not spaces)" } else { "" };
+            Err(Fault::Syntax(format!("timestamp {} is not a whole number{advice}", excerpt(text))))
+        }
+    }
+}
