@@ -1,0 +1,9 @@
+global:
+  scrape_interval: 5s
+
+rule_files: [alerts.yml]
+
+scrape_configs:
+  - job_name: tidegate
+    static_configs:
+      - targets: ["tidegate:8086"]

@@ -1,0 +1,46 @@
+# tidegate, its Redis, and a Prometheus that watches it. docs/deploy.md lists the variables.
+services:
+  tidegate:
+    image: ${DAEMON_IMAGE:-tidegate:local}
+    build:
+      context: .
+      # Each is passed on if set; the defaults are the Dockerfile's.
+      args: [RUST_IMAGE, RUNTIME_IMAGE, CARGO_PROFILE]
+    environment:
+      TIDEGATE_REDIS__URL: redis://redis:6379
+    ports:
+      - "127.0.0.1:${HTTP_PORT:-8086}:8086"
+      - "127.0.0.1:${LINE_PORT:-8089}:8089"
+      - "127.0.0.1:${LINE_PORT:-8089}:8089/udp"
+    volumes:
+      - tidegate:/var/lib/tidegate
+    read_only: true
+    cap_drop: [ALL]
+    # Also makes the daemon stop first, so that it can drain into Redis.
+    depends_on: [redis]
+    stop_grace_period: 30s
+    restart: unless-stopped
+
+  redis:
+    image: ${REDIS_IMAGE:-redis:7.4}
+    # No password: its port is not published, so only this stack's network reaches it.
+    command: redis-server --appendonly yes --maxmemory-policy noeviction --protected-mode no
+    volumes:
+      - redis:/data
+    stop_grace_period: 30s
+    restart: unless-stopped
+
+  prometheus:
+    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
+    ports:
+      - "127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"
+    volumes:
+      - ./deploy/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./deploy/alerts.yml:/etc/prometheus/alerts.yml:ro
+      - prometheus:/prometheus
+    restart: unless-stopped
+
+volumes:
+  tidegate:
+  redis:
+  prometheus:
