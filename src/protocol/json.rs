@@ -2,19 +2,21 @@
 //!
 //! This file walks between samples, and `serde_json` reads each one, so memory does not grow with their number.
 
+mod explain;
 mod layout;
 mod sample;
 #[cfg(test)]
 mod tests;
 
+use explain::{describe, show};
 use layout::Extent;
-use memchr::{memchr_iter, memmem, memrchr};
+use memchr::{memchr_iter, memrchr};
 use sample::Members;
 use serde::de::IgnoredAny;
 
 use super::Parser;
 use crate::model::time::Unit;
-use crate::model::{Batch, Reason, Refusal, excerpt, limits};
+use crate::model::{Batch, Reason, Refusal, limits};
 
 #[derive(Clone, Debug)]
 pub struct JsonParser<'a> {
@@ -33,7 +35,8 @@ struct Array {
     /// Where it starts, or its wrapper does.
     start: usize,
     wrapped: bool,
-    has_items: bool,
+    /// Whether a comma is due.
+    after_item: bool,
 }
 
 /// A fault that hides where its sample ends.
@@ -59,12 +62,12 @@ impl<'a> JsonParser<'a> {
                 let Some(opening) = layout::array_opening(rest) else {
                     return Ok((!rest.is_empty()).then_some(self.at));
                 };
-                self.array = Some(Array { start: self.at, wrapped: rest[0] == b'{', has_items: false });
+                self.array = Some(Array { start: self.at, wrapped: rest[0] == b'{', after_item: false });
                 self.at += opening;
                 continue;
             };
             let next = layout::skip_space(self.input, self.at);
-            match (self.input.get(next), array.has_items) {
+            match (self.input.get(next), array.after_item) {
                 (Some(b']'), _) if array.wrapped => {
                     let brace = layout::skip_space(self.input, next + 1);
                     if self.input.get(brace) != Some(&b'}') {
@@ -73,10 +76,10 @@ impl<'a> JsonParser<'a> {
                     (self.at, self.array) = (brace + 1, None);
                 }
                 (Some(b']'), _) => (self.at, self.array) = (next + 1, None),
-                (Some(b','), true) => return Ok(Some(layout::skip_space(self.input, next + 1))),
+                (Some(b','), true) => (self.at, array.after_item) = (next + 1, false),
                 (_, true) => return Err(self.syntax(next, "expected `,` or `]`")),
                 (_, false) => {
-                    array.has_items = true;
+                    array.after_item = true;
                     return Ok(Some(next));
                 }
             }
@@ -96,29 +99,29 @@ impl<'a> JsonParser<'a> {
                 format!("{what}, not {}", show(&rest[..self.at - start])),
             )));
         }
-        let text = match layout::extent(rest, limits::JSON_DEPTH) {
-            Extent::Closed(length) | Extent::Open(length) => &rest[..length],
+        let (text, closed) = match layout::extent(rest, limits::JSON_DEPTH) {
+            Extent::Closed(length) => (&rest[..length], true),
+            Extent::Open(length) => (&rest[..length], false),
             Extent::Deep(length) => return self.too_deep(start, length),
         };
-        if text.len() > limits::LINE_BYTES {
+        let parsed = (text.len() <= limits::LINE_BYTES).then(|| serde_json::from_slice::<Members>(text));
+        if matches!(parsed, Some(Ok(_))) || closed && self.stands_apart(start, text) {
+            self.at = start + text.len();
+        } else {
             self.pass(start, text)?;
-            let wraps = layout::WRAPPERS.iter().any(|key| memmem::find(text, key.as_bytes()).is_some());
-            let hint = if wraps { "; an array of samples must be the only member of its object" } else { "" };
-            let cause = format!("the sample is longer than the limit of {} bytes{hint}", limits::LINE_BYTES);
-            return Ok(Err(Refusal::new(self.position, Reason::Limit, cause)));
         }
-        match serde_json::from_slice::<Members>(text) {
-            Ok(members) => {
-                self.at = start + text.len();
-                Ok(sample::add(&members, self.precision, batch, self.position))
-            }
-            Err(error) => {
-                // If it passes, only the text in its strings is at fault.
-                self.pass(start, text)?;
-                let cause = format!("the sample is not UTF-8 text ({}): {}", describe(&error), show(text));
-                Ok(Err(Refusal::malformed(self.position, cause)))
-            }
-        }
+        Ok(match parsed {
+            Some(Ok(members)) => sample::add(&members, self.precision, batch, self.position),
+            Some(Err(error)) => Err(Refusal::malformed(self.position, explain::unreadable(text, &error))),
+            None => Err(Refusal::new(self.position, Reason::Limit, explain::too_long(text))),
+        })
+    }
+
+    /// Whether the brackets of `text` can be trusted to enclose one sample, whatever is wrong between them.
+    fn stands_apart(&self, start: usize, text: &[u8]) -> bool {
+        let next = self.input.get(layout::skip_separators(self.input, start + text.len()));
+        // Outside an array, a truncated line may have borrowed its bracket from a later one.
+        matches!(next, None | Some(b'{' | b'[' | b']')) && (self.array.is_some() || !text.contains(&b'\n'))
     }
 
     fn too_deep(&mut self, start: usize, length: usize) -> Step {
@@ -158,10 +161,11 @@ impl<'a> JsonParser<'a> {
     /// Explains what `serde_json` found in the value at `start`.
     fn rejected(&mut self, start: usize, error: &serde_json::Error) -> Break {
         let rest = &self.input[start..];
-        let line = error.line().checked_sub(2).and_then(|nth| memchr_iter(b'\n', rest).nth(nth)).map_or(0, |at| at + 1);
-        let fault = (start + line + error.column()).saturating_sub(1).max(start);
+        let fault = start + explain::offset(rest, error);
         let next_line = layout::next_line(self.input, start);
-        if self.array.is_none() && fault + 1 >= next_line && !layout::is_spread(&self.input[start..next_line]) {
+        let line = self.input[start..next_line].trim_ascii_end();
+        let unfinished = || serde_json::from_slice::<IgnoredAny>(line).is_err_and(|error| error.is_eof());
+        if self.array.is_none() && !layout::is_spread(line) && unfinished() {
             let cause = format!("line {} ends before its sample does: {}", self.line_of(start), show(rest));
             return Break { reason: Reason::Malformed, cause };
         }
@@ -179,8 +183,7 @@ impl<'a> JsonParser<'a> {
             return Break { reason: Reason::Malformed, cause: format!("the JSON is cut short at line {line}") };
         }
         let column = at - memrchr(b'\n', &self.input[..at]).map_or(0, |newline| newline + 1) + 1;
-        let hint = layout::hint(rest).map(|hint| format!(" ({hint})")).unwrap_or_default();
-        let cause = format!("{what} at line {line}, column {column}: {}{hint}", show(rest));
+        let cause = format!("{what} at line {line}, column {column}: {}", explain::show_with_hint(rest));
         Break { reason: Reason::Malformed, cause }
     }
 
@@ -223,17 +226,4 @@ impl Parser for JsonParser<'_> {
         });
         Some(step.unwrap_or_else(|broken| Err(self.recover(broken))))
     }
-}
-
-/// The start of the first line of `text`, for a message.
-fn show(text: &[u8]) -> String {
-    // An excerpt is shorter still, so it shows that the text goes on.
-    let text = &text[..text.len().min(512)];
-    excerpt(&String::from_utf8_lossy(text[..layout::next_line(text, 0)].trim_ascii_end()))
-}
-
-/// The error without its place, which counts from the value and not from the body.
-fn describe(error: &serde_json::Error) -> String {
-    let text = error.to_string();
-    text.rsplit_once(" at line ").map_or(&*text, |(what, _)| what).to_owned()
 }

@@ -5,6 +5,7 @@ mod hint;
 mod number;
 mod point;
 mod scan;
+mod scratch;
 #[cfg(test)]
 mod tests;
 
@@ -14,10 +15,11 @@ use frame::Span;
 pub use frame::complete_prefix;
 use memchr::{memchr, memchr_iter};
 use point::Fault;
+use scratch::Scratch;
 
 use super::Parser;
 use crate::model::time::Unit;
-use crate::model::{Batch, Label, Refusal, limits};
+use crate::model::{Batch, Refusal, limits};
 
 #[derive(Clone, Debug)]
 pub struct LineParser<'a> {
@@ -32,14 +34,22 @@ pub struct LineParser<'a> {
     checked_start: usize,
     /// Lines before this offset were searched once for a closing quote, and are now read one by one.
     single_until: usize,
-    /// Empty between lines.
-    labels: Vec<Label<'a>>,
+    scratch: Scratch<'a>,
 }
 
 impl<'a> LineParser<'a> {
     pub fn new(input: &'a [u8], precision: Option<Unit>) -> Self {
         let checked = utf8_prefix(input);
-        Self { input, precision, at: 0, line: 0, checked, checked_start: 0, single_until: 0, labels: Vec::new() }
+        Self {
+            input,
+            precision,
+            at: 0,
+            line: 0,
+            checked,
+            checked_start: 0,
+            single_until: 0,
+            scratch: Scratch::default(),
+        }
     }
 
     #[inline]
@@ -55,7 +65,7 @@ impl<'a> LineParser<'a> {
             return Err(Fault::Long);
         }
         let text = self.text(range).ok_or(Fault::Encoding)?;
-        point::read(text, self.precision, self.line, &mut self.labels, batch)
+        point::read(text, self.precision, self.line, &mut self.scratch, batch)
     }
 
     /// The line at `start` failed by itself, but may be the first of several that a string joins.
@@ -66,12 +76,12 @@ impl<'a> LineParser<'a> {
         }
         match frame::span(self.input, start, end, true) {
             Span::Joined { end } => {
-                self.single_until = end;
-                self.read(scan::content(self.input, start..end), batch)?;
+                // Even if the point is refused, the lines in its string are text, and must not be read as points.
+                let read = self.read(scan::content(self.input, start..end), batch);
                 let joined = memchr_iter(b'\n', &self.input[start..end]).count();
                 self.line = self.line.saturating_add(joined as u32);
                 self.at = end + 1;
-                Ok(())
+                read
             }
             Span::Stray { searched } => {
                 self.single_until = searched;
@@ -92,10 +102,14 @@ impl Parser for LineParser<'_> {
             self.at = end + 1;
             self.line = self.line.saturating_add(1);
             let content = scan::content(self.input, start..end);
-            let line = &self.input[content.clone()];
+            let (position, line) = (self.line, &self.input[content.clone()]);
             if !scan::is_skipped(line) {
                 let read = self.read(content, batch).or_else(|fault| self.read_joined(start, end, fault, batch));
-                return Some(read.map_err(|fault| fault.refusal(self.line, line)));
+                return Some(read.map_err(|fault| fault.refusal(position, line)));
+            }
+            // A file whose lines end in CR alone would otherwise vanish into its first comment.
+            if line.contains(&b'\r') {
+                return Some(Err(Fault::Comment.refusal(position, line)));
             }
         }
         None

@@ -2,6 +2,8 @@
 
 pub mod json;
 pub mod line;
+#[cfg(test)]
+mod testing;
 
 use crate::model::{Batch, Refusal};
 

@@ -2,6 +2,8 @@
 
 use memchr::{memchr, memchr3};
 
+use crate::model::limits;
+
 /// The keys under which an object may wrap an array of samples.
 pub const WRAPPERS: [&str; 2] = ["\"samples\"", "\"metrics\""];
 
@@ -51,7 +53,7 @@ pub fn array_opening(text: &[u8]) -> Option<usize> {
     };
     let Some(key) = past(0, "{") else { return past(0, "[") };
     let items = past(past(WRAPPERS.iter().find_map(|wrapper| past(key, wrapper))?, ":")?, "[")?;
-    match extent(&text[items - 1..], crate::model::limits::JSON_DEPTH + 1) {
+    match extent(&text[items - 1..], limits::JSON_DEPTH + 1) {
         Extent::Closed(length) if past(items - 1 + length, ",").is_some() => None,
         _ => Some(items),
     }
@@ -103,23 +105,4 @@ pub fn after_broken(text: &[u8], start: usize) -> usize {
         at += line.len();
     }
     at
-}
-
-/// What the text at which JSON broke probably was instead.
-pub fn hint(text: &[u8]) -> Option<&'static str> {
-    let line = &text[..next_line(text, 0)];
-    Some(match line {
-        [0x1f, 0x8b, ..] => "this looks like gzip, which needs Content-Encoding: gzip",
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, _, 0, ..] | [0, b'\n'] | [0] => {
-            "this looks like UTF-16: save it as UTF-8"
-        }
-        [b'\'', ..] => "JSON takes double quotes",
-        _ if line.starts_with(b"NaN") || line.starts_with(b"Inf") => {
-            r#"write {"float":"NaN"}, {"float":"+Inf"} or {"float":"-Inf"}"#
-        }
-        [b'a'..=b'z' | b'A'..=b'Z', ..] if line.contains(&b'=') && line.contains(&b' ') && !line.contains(&b'}') => {
-            "this looks like line protocol, which goes to POST /write"
-        }
-        _ => return None,
-    })
 }

@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
+use super::scratch::Scratch;
 use super::{hint, number, scan};
 use crate::model::time::{self, TimeError, Unit};
-use crate::model::{Batch, Draft, Invalid, Label, Reason, Refusal, Value, excerpt, limits};
+use crate::model::{Batch, Draft, Invalid, Reason, Refusal, Value, excerpt, limits};
 
 const METRIC_ESCAPES: &[char] = &[',', ' '];
 const LABEL_ESCAPES: &[char] = &[',', ' ', '='];
@@ -17,6 +18,8 @@ pub enum Fault {
     Long,
     #[error("the line is not UTF-8")]
     Encoding,
+    #[error("the comment may hide points")]
+    Comment,
     #[error("{0}")]
     Syntax(String),
     #[error(transparent)]
@@ -49,7 +52,7 @@ pub fn read<'a>(
     line: &'a str,
     precision: Option<Unit>,
     position: u32,
-    labels: &mut Vec<Label<'a>>,
+    scratch: &mut Scratch<'a>,
     batch: &mut Batch,
 ) -> Result<(), Fault> {
     let bytes = line.as_bytes();
@@ -57,14 +60,14 @@ pub fn read<'a>(
     let series_end = match draft.plain_series(line) {
         Some(end) => end,
         None => {
-            let end = series(line, labels, &mut draft);
-            labels.clear();
+            let end = series(line, scratch, &mut draft);
+            scratch.recycle_labels();
             end?
         }
     };
-    let mut at = field(line, scan::skip_blanks(bytes, series_end), &mut draft)?;
+    let mut at = field(line, scan::skip_blanks(bytes, series_end), scratch, &mut draft)?;
     while bytes.get(at) == Some(&b',') {
-        at = field(line, at + 1, &mut draft)?;
+        at = field(line, at + 1, scratch, &mut draft)?;
     }
     let time = match at == line.len() {
         true => None,
@@ -73,12 +76,12 @@ pub fn read<'a>(
     Ok(draft.finish(time, position)?)
 }
 
-fn series<'a>(line: &'a str, labels: &mut Vec<Label<'a>>, draft: &mut Draft) -> Result<usize, Fault> {
+fn series<'a>(line: &'a str, scratch: &mut Scratch<'a>, draft: &mut Draft) -> Result<usize, Fault> {
     let bytes = line.as_bytes();
     let mut at = scan::name_end_past(bytes, 0, b"=");
-    let metric = scan::unescape(&line[..at], METRIC_ESCAPES);
+    let metric = scratch.unescape(&line[..at], METRIC_ESCAPES);
     while bytes.get(at) == Some(&b',') {
-        let (name, equals) = word(line, at + 1, LABEL_ESCAPES);
+        let (name, equals) = word(line, at + 1, LABEL_ESCAPES, scratch);
         if bytes.get(equals) != Some(&b'=') {
             return Err(Fault::Syntax(match name.is_empty() {
                 true => "a comma is not followed by a label".to_owned(),
@@ -87,7 +90,7 @@ fn series<'a>(line: &'a str, labels: &mut Vec<Label<'a>>, draft: &mut Draft) -> 
                 }
             }));
         }
-        let (value, end) = word(line, equals + 1, LABEL_ESCAPES);
+        let (value, end) = word(line, equals + 1, LABEL_ESCAPES, scratch);
         if bytes.get(end) == Some(&b'=') {
             let advice = match line[equals..end].contains("\\ ") {
                 true => "a value cannot end in a backslash, which escapes the space after it",
@@ -95,39 +98,44 @@ fn series<'a>(line: &'a str, labels: &mut Vec<Label<'a>>, draft: &mut Draft) -> 
             };
             return Err(Fault::Syntax(format!("label {} has an equals sign in its value ({advice})", excerpt(&name))));
         }
-        if labels.len() == limits::LABELS {
+        if scratch.labels.len() == limits::LABELS {
             return Err(Invalid::ManyLabels.into());
         }
-        labels.push((name, value));
+        scratch.labels.push((name, value));
         at = end;
     }
-    draft.series(&metric, labels)?;
+    draft.series(&metric, &mut scratch.labels)?;
+    scratch.recycle(metric);
     Ok(at)
 }
 
 #[inline]
-fn word<'a>(line: &'a str, start: usize, escapes: &[char]) -> (Cow<'a, str>, usize) {
+fn word<'a>(line: &'a str, start: usize, escapes: &[char], scratch: &mut Scratch) -> (Cow<'a, str>, usize) {
     let (end, backslash) = scan::name_end(line.as_bytes(), start);
     let text = &line[start..end];
-    (if backslash { scan::unescape(text, escapes) } else { Cow::Borrowed(text) }, end)
+    (if backslash { scratch.unescape(text, escapes) } else { Cow::Borrowed(text) }, end)
 }
 
 /// Adds the field at `start`, and returns its end: a comma, a blank or the end of the line.
 #[inline(always)]
-fn field(line: &str, start: usize, draft: &mut Draft) -> Result<usize, Fault> {
-    let (name, equals) = word(line, start, FIELD_ESCAPES);
+fn field(line: &str, start: usize, scratch: &mut Scratch, draft: &mut Draft) -> Result<usize, Fault> {
+    let (name, equals) = word(line, start, FIELD_ESCAPES, scratch);
     if line.as_bytes().get(equals) != Some(&b'=') {
         return Err(not_a_field(&line[..start], &name, equals == line.len()));
     }
     let (value, end) = match number::quick_value(line.as_bytes(), equals + 1) {
         Some(found) => found,
-        None => value(line, equals + 1, &name)?,
+        None => value(line, equals + 1, &name, scratch)?,
     };
     draft.field(&name, &value)?;
+    scratch.recycle(name);
+    if let Value::Str(text) = value {
+        scratch.recycle(text);
+    }
     Ok(end)
 }
 
-fn value<'a>(line: &'a str, start: usize, name: &str) -> Result<(Value<'a>, usize), Fault> {
+fn value<'a>(line: &'a str, start: usize, name: &str, scratch: &mut Scratch) -> Result<(Value<'a>, usize), Fault> {
     let bytes = line.as_bytes();
     let fault = |what: &str| Fault::Syntax(format!("field {} {what}", excerpt(name)));
     if bytes.get(start) == Some(&b'"') {
@@ -135,7 +143,7 @@ fn value<'a>(line: &'a str, start: usize, name: &str) -> Result<(Value<'a>, usiz
         if !scan::ends_value(bytes.get(quote + 1)) {
             return Err(fault("goes on after its closing quote; a quote inside a string needs a backslash"));
         }
-        return Ok((Value::Str(scan::unescape(&line[start + 1..quote], STRING_ESCAPES)), quote + 1));
+        return Ok((Value::Str(scratch.unescape(&line[start + 1..quote], STRING_ESCAPES)), quote + 1));
     }
     let end = scan::value_end(bytes, start);
     let text = &line[start..end];

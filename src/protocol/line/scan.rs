@@ -1,6 +1,5 @@
 //! Where the words of a line end. Framing and parsing share these rules, so they cannot disagree.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use memchr::memchr2;
@@ -81,16 +80,4 @@ pub fn closing_quote(line: &[u8], mut at: usize) -> Option<usize> {
         }
         at += 2;
     }
-}
-
-/// Drops each backslash that precedes one of `escaped`. Any other is data, as in `C:\temp`.
-pub fn unescape<'a>(text: &'a str, escaped: &[char]) -> Cow<'a, str> {
-    if !text.contains('\\') {
-        return Cow::Borrowed(text);
-    }
-    let (mut plain, mut chars) = (String::with_capacity(text.len()), text.chars().peekable());
-    while let Some(c) = chars.next() {
-        plain.push(chars.next_if(|next| c == '\\' && escaped.contains(next)).unwrap_or(c));
-    }
-    Cow::Owned(plain)
 }

@@ -1,0 +1,42 @@
+//! Buffers that are kept from line to line, so that even a point with escapes allocates nothing.
+
+use std::borrow::Cow;
+
+use crate::model::Label;
+
+#[derive(Clone, Debug, Default)]
+pub struct Scratch<'a> {
+    /// Empty between lines.
+    pub labels: Vec<Label<'a>>,
+    spare: Vec<String>,
+}
+
+impl Scratch<'_> {
+    /// Drops each backslash that precedes one of `escaped`. Any other is data, as in `C:\temp`.
+    pub fn unescape<'t>(&mut self, text: &'t str, escaped: &[char]) -> Cow<'t, str> {
+        if !text.contains('\\') {
+            return Cow::Borrowed(text);
+        }
+        let (mut plain, mut chars) = (self.spare.pop().unwrap_or_default(), text.chars().peekable());
+        while let Some(c) = chars.next() {
+            plain.push(chars.next_if(|next| c == '\\' && escaped.contains(next)).unwrap_or(c));
+        }
+        Cow::Owned(plain)
+    }
+
+    /// Takes back what [`Self::unescape`] gave.
+    #[inline]
+    pub fn recycle(&mut self, text: Cow<str>) {
+        if let Cow::Owned(mut buffer) = text {
+            buffer.clear();
+            self.spare.push(buffer);
+        }
+    }
+
+    pub fn recycle_labels(&mut self) {
+        while let Some((name, value)) = self.labels.pop() {
+            self.recycle(name);
+            self.recycle(value);
+        }
+    }
+}
