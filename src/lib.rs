@@ -4,5 +4,6 @@
 
 mod model;
 mod protocol;
+mod spool;
 #[cfg(test)]
 mod testing;
