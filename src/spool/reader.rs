@@ -32,13 +32,14 @@ impl fmt::Display for Damage {
 /// Gathers records from one segment after another.
 pub struct Reader {
     pub peeked: Peeked,
-    /// The bytes of records that may still be added.
-    room: usize,
+    /// The size of its records so far.
+    bytes: usize,
+    max_bytes: usize,
 }
 
 impl Reader {
     pub fn new(max_bytes: usize) -> Self {
-        Self { peeked: Peeked::default(), room: max_bytes }
+        Self { peeked: Peeked::default(), bytes: 0, max_bytes }
     }
 
     /// Takes the unconsumed records that fit, and returns the offset reached: the segment's length if all did.
@@ -76,14 +77,14 @@ impl Reader {
             if end > segment.length {
                 return Err(ErrorKind::UnexpectedEof.into());
             }
-            if length > self.room && !self.peeked.records.is_empty() {
+            if self.bytes + length > self.max_bytes && !self.peeked.records.is_empty() {
                 break;
             }
             let mut payload = vec![0; length];
             input.read_exact(&mut payload)?;
             if crc32fast::hash(&payload) == header.checksum {
                 self.peeked.records.push(payload);
-                (self.room, *at) = (self.room.saturating_sub(length), end);
+                (self.bytes, *at) = (self.bytes + length, end);
             } else {
                 self.skip(segment, at, end);
             }

@@ -76,7 +76,9 @@ fn a_peek_takes_what_fits_and_at_least_one() {
     assert_eq!(queue.peek(10).unwrap(), sound(&["one", "two"]));
     queue.consume().unwrap();
     queue.consume().unwrap();
-    assert_eq!(drain(&mut queue), sound(&["three"]));
+    queue.append(&records(&[""])).unwrap();
+    assert_eq!(queue.peek(4).unwrap(), sound(&["three"]));
+    assert_eq!(drain(&mut queue), sound(&["three", ""]));
 }
 
 #[test]
