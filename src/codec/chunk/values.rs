@@ -1,0 +1,133 @@
+//! A column's values: the type of each cell, then the cells of each type as one sequence.
+
+use std::io::Read;
+
+use flate2::Compression;
+use flate2::bufread::{DeflateDecoder, DeflateEncoder};
+use foldhash::HashMap;
+
+use super::{plan, read_count, sequence, spend};
+use crate::model::wire::{self, Cursor, Damaged};
+use crate::model::{Cell, Value};
+
+const FLOAT: usize = 0;
+const INT: usize = 1;
+const UINT: usize = 2;
+const BOOL: usize = 3;
+const STR: usize = 4;
+const TYPES: usize = 5;
+
+/// Setting up deflate costs more than it could save on less text than this.
+const DEFLATE_FROM_BYTES: usize = 128;
+
+#[derive(Default, PartialEq, Eq, Hash)]
+pub struct Lanes<'a> {
+    types: Vec<i64>,
+    /// By type: a float's bits, an integer, 0 or 1, or an index into `texts`.
+    numbers: [Vec<i64>; TYPES],
+    texts: Vec<&'a str>,
+}
+
+impl<'a> Lanes<'a> {
+    pub fn split(cells: &'a [Cell]) -> Self {
+        let mut lanes = Self { types: Vec::with_capacity(cells.len()), ..Self::default() };
+        let mut known_texts = HashMap::default();
+        for (_, value) in cells {
+            let (kind, number) = match value {
+                Value::Float(x) => (FLOAT, x.to_bits() as i64),
+                Value::Int(x) => (INT, *x),
+                Value::UInt(x) => (UINT, *x as i64),
+                Value::Bool(x) => (BOOL, i64::from(*x)),
+                Value::Str(text) => {
+                    let index = known_texts.entry(text).or_insert_with(|| {
+                        lanes.texts.push(text);
+                        lanes.texts.len() - 1
+                    });
+                    (STR, *index as i64)
+                }
+            };
+            if lanes.numbers[kind].is_empty() {
+                lanes.numbers[kind].reserve(cells.len() - lanes.types.len());
+            }
+            lanes.types.push(kind as i64);
+            lanes.numbers[kind].push(number);
+        }
+        lanes
+    }
+
+    pub fn put(&self, out: &mut Vec<u8>) {
+        out.extend(plan::integers(&self.types));
+        for (kind, numbers) in self.numbers.iter().enumerate() {
+            out.extend(if kind == FLOAT { plan::floats(numbers) } else { plan::integers(numbers) });
+        }
+        if !self.texts.is_empty() {
+            put_texts(out, &self.texts);
+        }
+    }
+}
+
+/// Reads a value for each of `times`, charging strings to `text_left` before they are copied.
+pub fn read(input: &mut Cursor, times: &[i64], text_left: &mut usize) -> Result<Vec<Cell>, Damaged> {
+    let types = sequence::read(input, times.len())?;
+    let counts: [usize; TYPES] = std::array::from_fn(|kind| types.iter().filter(|&&x| x == kind as i64).count());
+    if counts.iter().sum::<usize>() != types.len() {
+        return Err(Damaged("a value has an unknown type"));
+    }
+    let mut lanes: [Vec<i64>; TYPES] = Default::default();
+    for (lane, count) in lanes.iter_mut().zip(counts) {
+        *lane = sequence::read(input, count)?;
+    }
+    let texts = if counts[STR] > 0 { read_texts(input, counts[STR], *text_left)? } else { Vec::new() };
+    for &index in &lanes[STR] {
+        spend(text_left, sequence::entry(&texts, index)?.len())?;
+    }
+    let mut taken = [0; TYPES];
+    let cell = |(&time, kind): (&i64, i64)| {
+        let kind = kind as usize;
+        let number = lanes[kind][taken[kind]];
+        taken[kind] += 1;
+        let value = match kind {
+            FLOAT => Value::Float(f64::from_bits(number as u64)),
+            INT => Value::Int(number),
+            UINT => Value::unsigned(number as u64),
+            BOOL => Value::Bool(number != 0),
+            _ => Value::Str(texts[number as usize].clone().into()),
+        };
+        (time, value)
+    };
+    Ok(times.iter().zip(types).map(cell).collect())
+}
+
+fn put_texts(out: &mut Vec<u8>, texts: &[&str]) {
+    wire::put_uint(out, texts.len() as u64);
+    out.extend(plan::integers(&texts.iter().map(|text| text.len() as i64).collect::<Vec<_>>()));
+    let (joined, mut deflated) = (texts.concat().into_bytes(), Vec::new());
+    let shrank = joined.len() >= DEFLATE_FROM_BYTES
+        && DeflateEncoder::new(&joined[..], Compression::default())
+            .read_to_end(&mut deflated)
+            .is_ok_and(|size| size < joined.len());
+    wire::put_bytes(out, if shrank { &deflated } else { &joined });
+}
+
+fn read_texts(input: &mut Cursor, most: usize, most_bytes: usize) -> Result<Vec<String>, Damaged> {
+    let count = read_count(input, most)?;
+    let lengths = sequence::read(input, count)?;
+    let mut left = most_bytes;
+    for &length in &lengths {
+        spend(&mut left, usize::try_from(length).unwrap_or(usize::MAX))?;
+    }
+    let total = most_bytes - left;
+    let (mut joined, mut inflated) = (input.bytes()?, Vec::new());
+    if joined.len() < total {
+        let mut reader = DeflateDecoder::new(joined).take(total as u64 + 1);
+        reader.read_to_end(&mut inflated).map_err(|_| Damaged("its strings do not inflate"))?;
+        joined = &inflated;
+    }
+    if joined.len() != total {
+        return Err(Damaged("its strings differ from their stated lengths"));
+    }
+    let mut joined = Cursor(joined);
+    let text =
+        |length| String::from_utf8(joined.take(length as usize)?.into()).map_err(|_| Damaged("a text is not UTF-8"));
+    lengths.into_iter().map(text).collect()
+}
