@@ -2,9 +2,21 @@
 //!
 //! The product is the `tidegate` binary; this library has no stable interface beyond running it.
 
+mod app;
+mod cli;
 mod codec;
+mod config;
+mod http;
+mod ingest;
+mod listen;
 mod model;
+mod net;
 mod protocol;
+mod query;
 mod spool;
+mod store;
+mod telemetry;
 #[cfg(test)]
 mod testing;
+
+pub use cli::run;

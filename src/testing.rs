@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use crate::model::time::Unit;
 use crate::model::{Batch, Series, Value};
+use crate::protocol::Parser;
+use crate::protocol::line::LineParser;
 
 pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
@@ -44,4 +47,13 @@ pub fn samples(batch: &Batch) -> Vec<Sample> {
         }
     };
     batch.rows().iter().map(spell).collect()
+}
+
+/// The points of valid line protocol with times in nanoseconds.
+pub fn batch_of(lines: &str) -> Batch {
+    let (mut batch, mut parser) = (Batch::default(), LineParser::new(lines.as_bytes(), Some(Unit::Nanoseconds)));
+    while let Some(line) = parser.next(&mut batch) {
+        line.unwrap();
+    }
+    batch
 }

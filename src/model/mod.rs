@@ -11,9 +11,9 @@ pub mod time;
 mod value;
 pub mod wire;
 
-pub use batch::{Batch, Draft, Point, Row};
+pub use batch::{Batch, Draft, Point};
 pub use columns::{Cell, Columns};
-pub use matcher::{MatchKind, Matcher, MatcherError};
+pub use matcher::{MatchKind, Matcher};
 pub use refusal::{Invalid, Reason, Refusal, excerpt};
 pub use series::{Label, SHARDS, Series, SeriesId, Shard};
 pub use shape::Shape;

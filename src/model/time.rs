@@ -18,6 +18,7 @@ pub const SECOND: i64 = 1_000_000_000;
 pub const MINUTE: i64 = 60 * SECOND;
 pub const HOUR: i64 = 60 * MINUTE;
 pub const DAY: i64 = 24 * HOUR;
+pub const YEAR: i64 = 365 * DAY + 6 * HOUR;
 
 pub fn now() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, nanos)
@@ -36,6 +37,17 @@ pub fn floor(time: i64, step: i64) -> i64 {
 pub fn timestamp(time: i64) -> Timestamp {
     // jiff's range is wider than an i64's.
     Timestamp::from_nanosecond(time.into()).unwrap_or_default()
+}
+
+/// A duration in the largest unit that holds it exactly, as settings spell it: `90s`, `7d`.
+pub fn spell(duration: i64) -> String {
+    let units =
+        [("y", YEAR), ("d", DAY), ("h", HOUR), ("m", MINUTE), ("s", SECOND), ("ms", MILLISECOND), ("us", MICROSECOND)];
+    match units.into_iter().find(|(_, unit)| duration % unit == 0) {
+        _ if duration == 0 => "0s".into(),
+        Some((name, unit)) => format!("{}{name}", duration / unit),
+        None => format!("{duration}ns"),
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

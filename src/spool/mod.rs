@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 pub use error::SpoolError;
 pub use queue::Queue;
-pub use reader::{Damage, Peeked};
+pub use reader::Peeked;
 pub use usage::Usage;
 
 const LARGEST_SEGMENT: u64 = 4 << 20;

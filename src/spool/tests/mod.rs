@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use tempfile::TempDir;
 
 use super::format::{RECORD_HEADER, SEGMENT_HEADER, SegmentId, VERSION, segment_header};
+use super::reader::Damage;
 use super::segment::Segment;
 use super::*;
 

@@ -1,0 +1,105 @@
+//! Builds the daemon's parts, runs them, and stops them in order.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpSocket, UdpSocket};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::info;
+
+use crate::config::{Config, Listen, Optional};
+use crate::ingest::Ingest;
+use crate::net::Serving;
+use crate::query::Queries;
+use crate::spool::SpoolError;
+use crate::store::{Store, StoreError};
+use crate::telemetry::Metrics;
+use crate::{http, listen};
+
+/// For clients to get their answers. With the batchers' last flush, stopping stays under Docker's ten seconds.
+const DRAIN: Duration = Duration::from_secs(5);
+/// A fleet connects all at once. The kernel may allow less of either.
+const PENDING_CONNECTIONS: u32 = 4096;
+const PENDING_DATAGRAM_BYTES: usize = 8 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AppError {
+    #[error("cannot listen on {address} ({setting}): {cause}")]
+    Listen { setting: &'static str, address: SocketAddr, cause: io::Error },
+    #[error("cannot handle signals: {0}")]
+    Signals(io::Error),
+    #[error("setting spool.dir: {0}")]
+    Spool(#[from] SpoolError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Metrics(#[from] prometheus::Error),
+}
+
+/// Runs until SIGTERM or SIGINT, or until the store turns out to disagree with the settings.
+pub async fn serve(config: Arc<Config>) -> Result<(), AppError> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(AppError::Signals)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(AppError::Signals)?;
+    // The usual soft limit of 1,024 is below limits.connections. If it cannot be raised, accepting says so.
+    _ = rlimit::increase_nofile_limit(u64::MAX);
+
+    let metrics = Arc::new(Metrics::new()?);
+    let store = Store::new(config.clone(), metrics.clone())?;
+    let ingest = Arc::new(Ingest::start(&config, &metrics, &store)?);
+    let serving =
+        Serving { config: config.clone(), metrics, stop: CancellationToken::new(), tasks: TaskTracker::new() };
+
+    if let Some(listener) = bind("line.tcp", &config.line.tcp, tcp)? {
+        serving.tasks.spawn(listen::serve_tcp(serving.clone(), listener, ingest.clone()));
+    }
+    if let Some(socket) = bind("line.udp", &config.line.udp, udp)? {
+        serving.tasks.spawn(listen::serve_udp(serving.clone(), socket, ingest.clone()));
+    }
+    if let Some(listener) = bind("http.listen", &config.http.listen, tcp)? {
+        serving.tasks.spawn(http::serve(serving.clone(), listener, ingest.clone(), Queries::new(&config, &store)));
+    }
+    info!(version = env!("CARGO_PKG_VERSION"), redis = %config.redis.url, "started");
+
+    let outcome = tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        disagreement = store.watch() => Err(disagreement.into()),
+    };
+    info!("stopping");
+    serving.stop.cancel();
+    serving.tasks.close();
+    _ = tokio::time::timeout(DRAIN, serving.tasks.wait()).await;
+    ingest.close().await;
+    // Whoever was still waiting has just been told.
+    _ = tokio::time::timeout(Duration::from_millis(500), serving.tasks.wait()).await;
+    outcome
+}
+
+fn bind<T>(
+    setting: &'static str,
+    listen: &Optional<Listen>,
+    open: fn(SocketAddr) -> io::Result<(SocketAddr, T)>,
+) -> Result<Option<T>, AppError> {
+    let Some(&Listen(address)) = listen.get() else { return Ok(None) };
+    let (address, socket) = open(address).map_err(|cause| AppError::Listen { setting, address, cause })?;
+    info!(listener = setting.trim_end_matches(".listen"), %address, "listening");
+    Ok(Some(socket))
+}
+
+fn tcp(address: SocketAddr) -> io::Result<(SocketAddr, TcpListener)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    Ok((socket.local_addr()?, socket.listen(PENDING_CONNECTIONS)?))
+}
+
+fn udp(address: SocketAddr) -> io::Result<(SocketAddr, UdpSocket)> {
+    let socket = std::net::UdpSocket::bind(address)?;
+    socket.set_nonblocking(true)?;
+    _ = socket2::SockRef::from(&socket).set_recv_buffer_size(PENDING_DATAGRAM_BYTES);
+    Ok((socket.local_addr()?, UdpSocket::from_std(socket)?))
+}

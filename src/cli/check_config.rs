@@ -1,0 +1,28 @@
+//! `tidegate check-config`
+
+use std::io::{Write, stdout};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use super::Outcome;
+use crate::config::Config;
+use crate::store::Store;
+use crate::telemetry::Metrics;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print JSON rather than TOML
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
+    // The rest of redis.url, and the CA file, are checked on the way.
+    Store::new(config.clone(), Arc::new(Metrics::new()?))?;
+    if arguments.json {
+        writeln!(stdout(), "{}", serde_json::to_string_pretty(&**config)?)?;
+    } else {
+        config.entries().into_iter().try_for_each(|(setting, value)| writeln!(stdout(), "{setting} = {value}"))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

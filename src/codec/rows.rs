@@ -1,0 +1,137 @@
+//! Points in the order of their arrival, uncompressed and quick to write. docs/format/rows.md has the layout.
+
+use foldhash::HashMap;
+
+use crate::model::wire::{self, Cursor, Damaged};
+use crate::model::{Shape, Value};
+
+const VERSION: u8 = 1;
+
+pub struct Encoder<'a> {
+    bytes: Vec<u8>,
+    time: i64,
+    shapes: HashMap<&'a [u8], u64>,
+    last_shape: Option<(&'a Shape, u64)>,
+}
+
+impl<'a> Encoder<'a> {
+    pub fn with_capacity(bytes: usize) -> Self {
+        let mut bytes = Vec::with_capacity(bytes);
+        bytes.push(VERSION);
+        Self { bytes, time: 0, shapes: HashMap::default(), last_shape: None }
+    }
+
+    /// `key` names the series in whatever way the container of these rows does.
+    #[inline]
+    pub fn push(&mut self, key: &[u8], time: i64, shape: &'a Shape, values: &[u8]) {
+        wire::put_bytes(&mut self.bytes, key);
+        wire::put_int(&mut self.bytes, time.wrapping_sub(self.time));
+        self.time = time;
+        match self.last_shape {
+            Some((last, number)) if std::ptr::eq(last, shape) => wire::put_uint(&mut self.bytes, number),
+            _ => {
+                let unused = self.shapes.len() as u64;
+                let number = *self.shapes.entry(shape.encoded()).or_insert(unused);
+                wire::put_uint(&mut self.bytes, number);
+                if number == unused {
+                    wire::put_bytes(&mut self.bytes, shape.encoded());
+                }
+                self.last_shape = Some((shape, number));
+            }
+        }
+        wire::put_bytes(&mut self.bytes, values);
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn finish(self) -> Vec<u8> {
+        self.bytes
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Rows<'a> {
+    pub shapes: Vec<Shape>,
+    pub rows: Vec<Row<'a>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Row<'a> {
+    pub key: &'a [u8],
+    pub time: i64,
+    /// A place in [`Rows::shapes`].
+    pub shape: usize,
+    pub values: &'a [u8],
+}
+
+impl<'a> Rows<'a> {
+    pub fn decode(bytes: &'a [u8]) -> Result<Self, Damaged> {
+        let (mut input, mut decoded, mut time) = (Cursor(bytes), Self::default(), 0_i64);
+        if input.byte()? != VERSION {
+            return Err(Damaged("its rows are of an unknown version"));
+        }
+        while !input.is_empty() {
+            let key = input.bytes()?;
+            time = time.wrapping_add(input.int()?);
+            let shape = usize::try_from(input.uint()?).ok().filter(|&shape| shape <= decoded.shapes.len());
+            let shape = shape.ok_or(Damaged("a row refers to field names that it lacks"))?;
+            if shape == decoded.shapes.len() {
+                decoded.shapes.push(Shape::decode(input.bytes()?)?);
+            }
+            decoded.rows.push(Row { key, time, shape, values: input.bytes()? });
+        }
+        Ok(decoded)
+    }
+
+    /// Fails unless each row has a value for each of its fields.
+    pub fn check_values(&self) -> Result<(), Damaged> {
+        let mut scratch: Vec<Value> = Vec::new();
+        self.rows.iter().try_for_each(|row| self.shapes[row.shape].fields(row.values, &mut scratch).map(drop))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::Batch;
+    use crate::testing::{batch_of, seeded};
+
+    const LINES: &str = "cpu,host=a user=37.2,idle=60i 1718150400000000250\n\
+                         door open=true,by=\"潮\" -5\n\
+                         cpu,host=b user=-0.0,idle=18446744073709551615u 9223372036854775807";
+
+    fn encode(batch: &Batch) -> Vec<u8> {
+        let mut encoder = Encoder::with_capacity(0);
+        batch.points().for_each(|point| encoder.push(point.series.as_bytes(), point.time, point.shape, point.values));
+        encoder.finish()
+    }
+
+    #[test]
+    fn the_golden_rows_read_whole() {
+        let (batch, golden) = (batch_of(LINES), include_bytes!("../../tests/golden/rows-v1"));
+        let decoded = Rows::decode(golden).unwrap();
+        let found = decoded.rows.iter().map(|row| (row.key, row.time, decoded.shapes[row.shape].encoded(), row.values));
+        let sent =
+            batch.points().map(|point| (point.series.as_bytes(), point.time, point.shape.encoded(), point.values));
+        assert_eq!(Vec::from_iter(found), Vec::from_iter(sent));
+        assert_eq!(encode(&batch), golden);
+    }
+
+    proptest! {
+        #![proptest_config(seeded(512))]
+
+        #[test]
+        fn cut_rows_are_an_error_or_the_first_of_them(length in 0..120_usize) {
+            let batch = batch_of(LINES);
+            let bytes = encode(&batch);
+            if let Ok(decoded) = Rows::decode(&bytes[..length.min(bytes.len())]) {
+                decoded.check_values().unwrap();
+                prop_assert!(decoded.rows.iter().zip(batch.points()).all(|(row, point)| row.values == point.values));
+            }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Reads the settings from their file and the environment.
+
+use std::path::{Path, PathBuf};
+
+use config::{Environment, File, FileFormat};
+use serde_json::Value;
+
+use super::Config;
+
+const ENVIRONMENT_PREFIX: &str = "TIDEGATE_";
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read the settings in {}: {cause}", path.display())]
+    File { path: PathBuf, cause: String },
+    #[error("setting {setting}: {cause}")]
+    Value { setting: String, cause: String },
+    #[error("setting {setting} {rule}")]
+    Rule { setting: &'static str, rule: &'static str },
+    #[error("{0} is not a setting: the section and the key need two underscores between them, as in {1}")]
+    Underscore(String, String),
+}
+
+impl Config {
+    pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        Self::from_sources(path, std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect())
+    }
+
+    fn from_sources(path: Option<&Path>, mut environment: config::Map<String, String>) -> Result<Self, ConfigError> {
+        for (setting, _) in Self::default().entries() {
+            let spell = |between| format!("{ENVIRONMENT_PREFIX}{}", setting.to_uppercase().replace('.', between));
+            if environment.contains_key(&spell("_")) {
+                return Err(ConfigError::Underscore(spell("_"), spell("__")));
+            }
+        }
+        // Kubernetes sets TIDEGATE_PORT and the like for a service of that name.
+        environment.retain(|name, _| name.contains("__"));
+
+        let unusable = |cause: String| ConfigError::File { path: path.unwrap_or(Path::new("")).into(), cause };
+        let file = path.map(std::fs::read_to_string).transpose().map_err(|error| unusable(error.to_string()))?;
+        let environment =
+            Environment::with_prefix("TIDEGATE").prefix_separator("_").separator("__").source(Some(environment));
+        let merged = config::Config::builder()
+            .add_source(File::from_str(file.as_deref().unwrap_or_default(), FileFormat::Toml))
+            .add_source(environment)
+            .build()
+            .map_err(|error| unusable(without_source_lines(&error.to_string())))?;
+        let config: Self = serde_path_to_error::deserialize(merged).map_err(|error| {
+            let setting = error.path().to_string();
+            let cause = match error.into_inner() {
+                config::ConfigError::At { error, .. } => error.to_string(),
+                other => other.to_string(),
+            };
+            ConfigError::Value { setting, cause }
+        })?;
+        config.check().map(|()| config)
+    }
+
+    /// Each setting's dotted name and its value, with secrets hidden.
+    pub fn entries(&self) -> Vec<(String, Value)> {
+        let Ok(Value::Object(sections)) = serde_json::to_value(self) else { return Vec::new() };
+        let of_section = |(section, keys): (String, Value)| {
+            let keys = keys.as_object().cloned().unwrap_or_default();
+            keys.into_iter().map(move |(key, value)| (format!("{section}.{key}"), value))
+        };
+        sections.into_iter().flat_map(of_section).collect()
+    }
+}
+
+/// A TOML error quotes the line at fault, which may hold a password.
+fn without_source_lines(message: &str) -> String {
+    let quoted = |line: &str| line.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' ').starts_with('|');
+    message.lines().filter(|line| !quoted(line) && !line.is_empty()).collect::<Vec<_>>().join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_environment(name: &str) -> Result<Config, ConfigError> {
+        Config::from_sources(None, [(name.to_owned(), "redis://db".to_owned())].into())
+    }
+
+    #[test]
+    fn the_shipped_file_has_every_setting_at_its_default() {
+        let file = File::from_str(include_str!("../../config/tidegate.toml"), FileFormat::Toml);
+        let shipped: Value = config::Config::builder().add_source(file).build().unwrap().try_deserialize().unwrap();
+        assert_eq!(shipped, serde_json::to_value(Config::default()).unwrap());
+    }
+
+    #[test]
+    fn a_missing_underscore_is_named_but_other_programs_variables_are_not() {
+        assert!(with_environment("TIDEGATE_REDIS_URL").unwrap_err().to_string().contains("TIDEGATE_REDIS__URL"));
+        assert!(with_environment("TIDEGATE_REDIS_SERVICE_HOST").is_ok());
+        assert!(with_environment("TIDEGATE_REDIS__ULR").unwrap_err().to_string().contains("redis.ulr"));
+    }
+
+    #[test]
+    fn a_syntax_error_does_not_quote_the_file() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "[redis]\nurl = redis://:hunter2@db\n").unwrap();
+        let message = Config::from_sources(Some(file.path()), config::Map::new()).unwrap_err().to_string();
+        assert!(message.contains("line 2") && !message.contains("hunter2"), "{message}");
+    }
+}

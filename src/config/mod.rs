@@ -1,0 +1,171 @@
+//! The settings: their types, their defaults and the rules between them. config/tidegate.toml describes each.
+
+mod load;
+mod values;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+pub use load::ConfigError;
+use serde::{Deserialize, Serialize};
+use values::Prefix;
+pub use values::{HostPort, List, Listen, Optional, RedisUrl, Size, Span};
+
+use crate::model::time::Width;
+
+/// A table of settings, each with its default.
+macro_rules! section {
+    ($name:ident { $($key:ident: $type:ty = $default:expr),* $(,)? }) => {
+        #[derive(Clone, Debug, Deserialize, Serialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct $name {
+            $(pub $key: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($key: $default,)* }
+            }
+        }
+    };
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub redis: Redis,
+    pub http: Http,
+    pub line: Line,
+    pub storage: Storage,
+    pub retention: Retention,
+    pub flush: Flush,
+    pub clock: Clock,
+    pub spool: Spool,
+    pub limits: Limits,
+    pub query: Query,
+    pub log: Log,
+}
+
+section!(Redis {
+    url: RedisUrl = RedisUrl::local(),
+    ca_file: Optional<PathBuf> = Optional(None),
+    seeds: List<HostPort> = List::default(),
+    sentinels: List<RedisUrl> = List::default(),
+    sentinel_name: String = "mymaster".into(),
+    wait_replicas: u8 = 0,
+});
+
+section!(Http {
+    listen: Optional<Listen> = Listen::loopback(8086),
+});
+
+section!(Line {
+    tcp: Optional<Listen> = Listen::loopback(8089),
+    udp: Optional<Listen> = Listen::loopback(8089),
+});
+
+section!(Storage { prefix: Prefix = Prefix("ts".into()), layout: Layout = Layout::Open, bucket: Width = Width::Day });
+
+section!(Retention { raw: Span = Span::days(7) });
+
+section!(Flush { interval: Span = Span::millis(10), jitter: Span = Span::millis(10), smoothing: bool = true });
+
+section!(Clock {
+    max_future: Span = Span::minutes(10),
+    max_past: Optional<Span> = Optional(None),
+    on_skew: OnSkew = OnSkew::Correct,
+});
+
+section!(Spool {
+    dir: Optional<PathBuf> = Optional(None),
+    max_size: Size = Size::mib(1024),
+});
+
+section!(Limits {
+    body: Size = Size::mib(32),
+    bodies: Size = Size::mib(64),
+    queue: Size = Size::mib(32),
+    connections: NonZeroUsize = count::<4096>(),
+    client_timeout: Span = Span::seconds(45),
+    tcp_idle: Span = Span::minutes(15),
+});
+
+section!(Query {
+    max_points: NonZeroUsize = count::<100_000>(),
+    max_series: NonZeroUsize = count::<100_000>(),
+    timeout: Span = Span::seconds(30),
+});
+
+section!(Log { level: Level = Level::Info, format: LogFormat = LogFormat::Text });
+
+const fn count<const N: usize>() -> NonZeroUsize {
+    NonZeroUsize::MIN.saturating_add(N - 1)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Layout {
+    Open,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OnSkew {
+    Correct,
+    Reject,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+impl Config {
+    /// How old a point may be, in nanoseconds: an older one would expire as it was written.
+    pub fn max_past(&self) -> i64 {
+        let raw = self.retention.raw.nanos();
+        self.clock.max_past.get().map_or(raw, |span| span.nanos().min(raw))
+    }
+
+    fn check(&self) -> Result<(), ConfigError> {
+        let require = |holds: bool, setting, rule| holds.then_some(()).ok_or(ConfigError::Rule { setting, rule });
+        for (setting, span) in [
+            ("retention.raw", self.retention.raw),
+            ("limits.client_timeout", self.limits.client_timeout),
+            ("limits.tcp_idle", self.limits.tcp_idle),
+            ("query.timeout", self.query.timeout),
+        ] {
+            require(span.nanos() > 0, setting, "must be more than zero")?;
+        }
+        require(
+            self.flush.interval.get() + self.flush.jitter.get() <= Span::seconds(2).get(),
+            "flush.interval",
+            "and flush.jitter must not add up to more than 2s, or agents would time out waiting for their reply",
+        )?;
+        let Limits { body, bodies, queue, .. } = self.limits;
+        require((1..=Size::mib(1024).bytes()).contains(&body.bytes()), "limits.body", "must be from 1B to 1GiB")?;
+        require(
+            bodies.bytes() >= 2 * body.bytes(),
+            "limits.bodies",
+            "must be at least twice limits.body, to hold one body both compressed and unpacked",
+        )?;
+        require(queue.bytes() >= Size::mib(1).bytes(), "limits.queue", "must be at least 1MiB")?;
+        require(self.spool.max_size.bytes() >= Size::mib(1).bytes(), "spool.max_size", "must be at least 1MiB")?;
+        require(
+            self.redis.ca_file.get().is_none() || self.redis.url.is_tls(),
+            "redis.ca_file",
+            "is set, but redis.url does not start with rediss://",
+        )
+    }
+}

@@ -1,0 +1,59 @@
+//! Errors as replies.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::http::header::RETRY_AFTER;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use crate::ingest::Unavailable;
+use crate::query::QueryError;
+use crate::store::StoreError;
+
+#[derive(Debug)]
+pub struct ApiError {
+    pub status: StatusCode,
+    pub cause: String,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, cause: impl ToString) -> Self {
+        Self { status, cause: cause.to_string() }
+    }
+
+    pub fn bad_request(cause: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, cause)
+    }
+
+    /// The one status after which every agent that can send again does.
+    pub fn passing(cause: impl ToString) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, cause)
+    }
+
+    pub fn internal(cause: impl ToString) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
+    }
+}
+
+impl From<Unavailable> for ApiError {
+    fn from(cause: Unavailable) -> Self {
+        Self::passing(cause)
+    }
+}
+
+impl From<QueryError> for ApiError {
+    fn from(error: QueryError) -> Self {
+        match error {
+            QueryError::Store(StoreError::WrongType(_) | StoreError::Damaged { .. }) => Self::internal(error),
+            QueryError::Store(_) => Self::passing(error),
+            _ => Self::bad_request(error),
+        }
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let retry = (self.status == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, "1")]);
+        (self.status, retry, Json(json!({"error": self.cause}))).into_response()
+    }
+}

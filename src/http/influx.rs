@@ -1,0 +1,34 @@
+//! The calls that Influx clients make before they write.
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use serde_json::json;
+
+use super::parameters::Parameters;
+use super::{ApiError, Shared, body};
+
+/// Clients choose their API by it. 1.8 is the version that has both write routes.
+const VERSION: (&str, &str) = ("x-influxdb-version", "1.8.10");
+
+pub async fn ping() -> impl IntoResponse {
+    (StatusCode::NO_CONTENT, [VERSION])
+}
+
+/// There are no databases, so creating one succeeds and the list of them is empty.
+pub async fn query(State(api): Shared, request: Request) -> Result<impl IntoResponse, ApiError> {
+    let in_url: Option<String> = Parameters::of(request.uri()).get("q")?;
+    let in_form = Parameters::parse(&body::read(&api, request).await?).get("q")?;
+    let text = in_url.or(in_form).ok_or_else(|| ApiError::bad_request("parameter q is missing"))?.to_lowercase();
+    let is_handshake = |statement: &str| {
+        let words = Vec::from_iter(statement.split_whitespace().take(2));
+        matches!(words[..], ["create", "database"] | ["show", "databases"])
+    };
+    let statements = text.split(';').filter(|statement| !statement.trim().is_empty());
+    if !statements.clone().all(is_handshake) {
+        return Err(ApiError::bad_request("tidegate does not run InfluxQL: read points with GET /v1/query"));
+    }
+    let results = Vec::from_iter((0..statements.take(100).count()).map(|number| json!({"statement_id": number})));
+    Ok(([VERSION], Json(json!({"results": results}))))
+}

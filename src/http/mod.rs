@@ -1,0 +1,74 @@
+//! The HTTP interface. docs/http.md describes each route.
+
+mod body;
+mod error;
+mod influx;
+mod parameters;
+mod read;
+mod server;
+mod status;
+mod write;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::StatusCode;
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use axum::routing::{get, post};
+use error::ApiError;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+use crate::ingest::Ingest;
+use crate::net::Serving;
+use crate::query::Queries;
+
+/// Query results that slow clients have yet to take.
+const REPLY_BYTES: usize = 128 << 20;
+
+struct Api {
+    serving: Serving,
+    ingest: Arc<Ingest>,
+    queries: Queries,
+    /// Budgets in bytes.
+    bodies: Arc<Semaphore>,
+    replies: Arc<Semaphore>,
+}
+
+type Shared = State<Arc<Api>>;
+
+pub async fn serve(serving: Serving, listener: TcpListener, ingest: Arc<Ingest>, queries: Queries) {
+    let [bodies, replies] =
+        [serving.config.limits.bodies.bytes(), REPLY_BYTES].map(|bytes| Arc::new(Semaphore::new(bytes)));
+    let api = Arc::new(Api { serving: serving.clone(), ingest, queries, bodies, replies });
+    let routes = Router::new()
+        .route("/v1/samples", post(write::samples))
+        .route("/write", post(write::lines))
+        .route("/api/v2/write", post(write::lines))
+        .route("/ping", get(influx::ping))
+        .route("/query", get(influx::query).post(influx::query))
+        .route("/v1/query", get(read::points))
+        .route("/v1/series", get(read::series))
+        .route("/health", get(status::health))
+        .route("/ready", get(status::ready))
+        .route("/metrics", get(status::metrics))
+        .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route: samples go to /v1/samples or /write"))
+        .method_not_allowed_fallback(async || {
+            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "wrong method for this route")
+        })
+        .layer(from_fn_with_state(api.clone(), measure))
+        .with_state(api);
+    server::run(serving, listener, routes).await;
+}
+
+async fn measure(State(api): Shared, request: Request, next: Next) -> Response {
+    let (start, route) = (Instant::now(), request.extensions().get::<MatchedPath>().cloned());
+    let response = next.run(request).await;
+    let status = response.status();
+    let labels = [route.as_ref().map_or("other", MatchedPath::as_str), status.as_str()];
+    api.serving.metrics.request_duration.with_label_values(&labels).observe(start.elapsed().as_secs_f64());
+    response
+}

@@ -1,0 +1,164 @@
+//! The channels to the batchers, and the byte budget that bounds them all.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::time::Instant;
+
+use super::BATCHERS;
+use crate::model::{Batch, Point, Reason, Refusal};
+use crate::store::Failure;
+use crate::telemetry::{Metrics, Protocol};
+
+/// What a batch costs beside its points. It also bounds the number of batches.
+pub const OVERHEAD: usize = 2048;
+
+/// Passing trouble: the sender should try again.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(Arc<str>);
+
+impl Unavailable {
+    pub fn new(cause: impl ToString) -> Self {
+        Self(cause.to_string().into())
+    }
+
+    pub fn stopping() -> Self {
+        Self::new("the daemon is stopping")
+    }
+}
+
+/// The points that were refused for good; all the others are stored.
+pub type Outcome = Result<Vec<Refusal>, Unavailable>;
+
+pub struct Queue {
+    pub capacity: usize,
+    budget: Arc<Semaphore>,
+    channels: Vec<mpsc::Sender<Parcel>>,
+    metrics: Arc<Metrics>,
+}
+
+/// Where a batch comes from, and how long its sender will wait.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub protocol: Protocol,
+    pub arrived: Instant,
+    /// Nobody would send it again, so it waits for as long as it takes.
+    pub patient: bool,
+}
+
+struct Load {
+    batch: Batch,
+    terms: Terms,
+    room: OwnedSemaphorePermit,
+    metrics: Arc<Metrics>,
+}
+
+/// One batcher's share of a batch. Dropping it unsettled fails its request.
+pub struct Parcel {
+    load: Arc<Load>,
+    rows: Vec<u32>,
+    outcome: oneshot::Sender<Outcome>,
+}
+
+impl Queue {
+    pub fn new(capacity: usize, metrics: &Arc<Metrics>) -> (Self, Vec<mpsc::Receiver<Parcel>>) {
+        let (channels, receivers) = (0..BATCHERS).map(|_| mpsc::channel(capacity / OVERHEAD)).unzip();
+        (Self { capacity, budget: Arc::new(Semaphore::new(capacity)), channels, metrics: metrics.clone() }, receivers)
+    }
+
+    /// Waits, in turn, for room for a batch of up to `bytes`.
+    pub async fn reserve(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        self.budget.clone().acquire_many_owned((bytes + OVERHEAD) as u32).await.ok()
+    }
+
+    pub fn try_reserve(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        self.budget.clone().try_acquire_many_owned((bytes + OVERHEAD) as u32).ok()
+    }
+
+    /// Hands each batcher its share, and gives back the room that the batch does not need.
+    pub fn submit(
+        &self,
+        batch: Batch,
+        mut room: OwnedSemaphorePermit,
+        terms: Terms,
+    ) -> Vec<oneshot::Receiver<Outcome>> {
+        drop(room.split(room.num_permits().saturating_sub(batch.bytes() + OVERHEAD)));
+        let mut shares: [Vec<u32>; BATCHERS] = std::array::from_fn(|_| Vec::with_capacity(batch.len() / 3));
+        for (place, row) in batch.rows().iter().enumerate() {
+            shares[row.id.shard().index() % BATCHERS].push(place as u32);
+        }
+        self.metrics.accepted.with_label_values(&[terms.protocol.0]).inc_by(batch.len() as u64);
+        self.metrics.queue_points.add(batch.len() as i64);
+        self.metrics.queue_bytes.add(room.num_permits() as i64);
+        let load = Arc::new(Load { batch, terms, room, metrics: self.metrics.clone() });
+        let send = |(rows, channel): (Vec<u32>, &mpsc::Sender<Parcel>)| {
+            let (outcome, answer) = oneshot::channel();
+            // The budget admits no more batches than a channel holds, so this fails only once it is closed.
+            if let Err(closed) = channel.try_send(Parcel { load: load.clone(), rows, outcome }) {
+                closed.into_inner().fail(&Unavailable::stopping());
+            }
+            answer
+        };
+        shares.into_iter().zip(&self.channels).filter(|(rows, _)| !rows.is_empty()).map(send).collect()
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.metrics.queue_points.sub(self.batch.len() as i64);
+        self.metrics.queue_bytes.sub(self.room.num_permits() as i64);
+    }
+}
+
+impl Parcel {
+    pub fn terms(&self) -> Terms {
+        self.load.terms
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// The number of points in the batch that it is a share of.
+    pub fn whole(&self) -> usize {
+        self.load.batch.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.load.batch.bytes() * self.len() / self.whole()
+    }
+
+    pub fn points(&self) -> impl Iterator<Item = Point<'_>> {
+        let batch = &self.load.batch;
+        self.rows.iter().map(|&row| batch.point(&batch.rows()[row as usize]))
+    }
+
+    /// Redis has all but `failures`, whose places are counted within this parcel.
+    pub fn stored(self, failures: impl Iterator<Item = Failure>) {
+        let Load { batch, terms, metrics, .. } = &*self.load;
+        let refusal = |Failure { point, reason, cause }| {
+            metrics.refuse(terms.protocol, reason, 1, &cause);
+            Refusal::new(batch.rows()[self.rows[point] as usize].position, reason, cause)
+        };
+        let refusals: Vec<Refusal> = failures.map(refusal).collect();
+        metrics.stored.with_label_values(&[terms.protocol.0]).inc_by((self.len() - refusals.len()) as u64);
+        self.answer(Ok(refusals));
+    }
+
+    pub fn spooled(self) {
+        self.load.metrics.spooled.with_label_values(&[self.terms().protocol.0]).inc_by(self.len() as u64);
+        self.answer(Ok(Vec::new()));
+    }
+
+    pub fn fail(self, cause: &Unavailable) {
+        self.load.metrics.refuse(self.terms().protocol, Reason::Unavailable, self.len(), cause);
+        self.answer(Err(cause.clone()));
+    }
+
+    fn answer(self, outcome: Outcome) {
+        // Room is freed first, for the sender's next batch. The sender may have stopped waiting.
+        drop(self.load);
+        _ = self.outcome.send(outcome);
+    }
+}

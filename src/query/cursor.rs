@@ -1,0 +1,41 @@
+//! Where the next page starts. It names a series and a time, so new points do not shift it and any daemon can use it.
+
+use std::ops::RangeInclusive;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde::{Serialize, Serializer};
+
+use crate::model::wire::{self, Damaged};
+
+#[derive(Clone, Debug)]
+pub struct Cursor {
+    pub(super) range: RangeInclusive<i64>,
+    pub(super) series: String,
+    pub(super) time: i64,
+}
+
+impl Cursor {
+    pub fn parse(text: &str) -> Option<Self> {
+        let read = |mut input: wire::Cursor| {
+            let (range, time) = (input.int()?..=input.int()?, input.int()?);
+            Ok::<_, Damaged>(Self { range, time, series: input.text()?.into() })
+        };
+        read(wire::Cursor(&URL_SAFE_NO_PAD.decode(text).ok()?)).ok()
+    }
+
+    pub fn text(&self) -> String {
+        let mut bytes = Vec::new();
+        [*self.range.start(), *self.range.end(), self.time]
+            .into_iter()
+            .for_each(|time| wire::put_int(&mut bytes, time));
+        wire::put_bytes(&mut bytes, self.series.as_bytes());
+        URL_SAFE_NO_PAD.encode(bytes)
+    }
+}
+
+impl Serialize for Cursor {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(&self.text())
+    }
+}

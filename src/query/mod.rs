@@ -1,0 +1,100 @@
+//! Answers queries from the store, a bounded page at a time.
+
+mod cursor;
+mod page;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+pub use cursor::Cursor;
+pub use page::Page;
+use tokio::sync::Semaphore;
+
+use crate::config::{Config, Span};
+use crate::model::Series;
+pub use crate::store::Selector;
+use crate::store::{Found, Reader, Store, StoreError};
+
+/// More would only take time from ingest, and memory.
+const AT_ONCE: usize = 8;
+
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub selector: Selector,
+    /// All of them if empty.
+    pub fields: Vec<String>,
+    pub range: RangeInclusive<i64>,
+    pub limit: Option<usize>,
+    pub cursor: Option<Cursor>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum QueryError {
+    #[error("more than query.max_series = {0} series match: add a matcher, or shorten the range")]
+    TooManySeries(usize),
+    #[error("the query took longer than query.timeout = {0}: add a matcher, shorten the range or lower the limit")]
+    TooSlow(Span),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+pub struct Queries {
+    config: Arc<Config>,
+    reader: Reader,
+    turns: Semaphore,
+}
+
+impl Query {
+    /// That of the first page, so that `-2h` does not move between pages.
+    fn range(&self) -> RangeInclusive<i64> {
+        self.cursor.as_ref().map_or(self.range.clone(), |cursor| cursor.range.clone())
+    }
+}
+
+impl Queries {
+    pub fn new(config: &Arc<Config>, store: &Store) -> Self {
+        Self { config: config.clone(), reader: Reader::new(store), turns: Semaphore::new(AT_ONCE) }
+    }
+
+    pub async fn points(&self, query: &Query) -> Result<Page, QueryError> {
+        self.in_turn(async {
+            let (found, view) = (self.find(query).await?, self.reader.view().await?);
+            let read = |found, range, wanted| page::read_raw(&view, &query.fields, found, range, wanted);
+            Ok(page::fill(query, &found, self.limit(query), read).await?)
+        })
+        .await
+    }
+
+    pub async fn series(&self, query: &Query) -> Result<(Vec<Series>, Option<Cursor>), QueryError> {
+        let mut found = self.in_turn(self.find(query)).await?.into_iter().map(|found| found.series);
+        let listed = found.by_ref().take(self.limit(query)).collect();
+        let range = query.range();
+        Ok((listed, found.next().map(|series| Cursor { series: series.text().into(), time: *range.start(), range })))
+    }
+
+    /// The query's series, from its cursor on.
+    async fn find(&self, query: &Query) -> Result<Vec<Found>, QueryError> {
+        let most = self.config.query.max_series.get();
+        let mut found = self.reader.find(&query.selector, &query.range(), most).await?;
+        if found.len() > most {
+            return Err(QueryError::TooManySeries(most));
+        }
+        if let Some(cursor) = &query.cursor {
+            found.retain(|found| found.series.text() >= cursor.series.as_str());
+        }
+        Ok(found)
+    }
+
+    fn limit(&self, query: &Query) -> usize {
+        query.limit.unwrap_or(usize::MAX).min(self.config.query.max_points.get())
+    }
+
+    async fn in_turn<T>(&self, work: impl Future<Output = Result<T, QueryError>>) -> Result<T, QueryError> {
+        let most = self.config.query.timeout;
+        let work = async {
+            let _turn = self.turns.acquire().await;
+            work.await
+        };
+        tokio::time::timeout(most.get(), work).await.unwrap_or(Err(QueryError::TooSlow(most)))
+    }
+}

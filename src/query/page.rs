@@ -1,0 +1,92 @@
+//! Fills one page, series by series, in the order of their texts and then of time.
+
+use std::ops::RangeInclusive;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::{Cursor, Query};
+use crate::model::{Columns, Series, Value};
+use crate::store::{Found, Portion, StoreError, View};
+
+/// A page ends early once its values take this much memory.
+const PAGE_BYTES: usize = 16 << 20;
+/// The start of this many series is read ahead, so that short ones do not each wait for Redis in turn.
+const SERIES_AHEAD: usize = 16;
+const POINTS_AHEAD: usize = 128;
+
+#[derive(Debug, Default)]
+pub struct Page {
+    /// Each has at least one point.
+    pub series: Vec<(Series, Columns)>,
+    pub next: Option<Cursor>,
+}
+
+pub async fn read_raw(
+    view: &View,
+    fields: &[String],
+    found: &Found,
+    range: RangeInclusive<i64>,
+    wanted: usize,
+) -> Result<Portion, StoreError> {
+    let mut portion = view.read(found, &range, wanted).await?;
+    portion.columns.narrow(&range, fields);
+    Ok(portion)
+}
+
+/// `read` gives a series' points from the start of a range, about as many as it is asked for.
+pub async fn fill<'a, F: Future<Output = Result<Portion, StoreError>>>(
+    query: &Query,
+    found: &'a [Found],
+    limit: usize,
+    read: impl Fn(&'a Found, RangeInclusive<i64>, usize) -> F,
+) -> Result<Page, StoreError> {
+    let (range, mut page, mut room) = (query.range(), Page::default(), Room { points: limit, bytes: PAGE_BYTES });
+    let start = |at: usize| {
+        let cursor = query.cursor.as_ref().filter(|cursor| cursor.series == found[at].series.text());
+        let from = cursor.map_or(*range.start(), |cursor| cursor.time.max(*range.start()));
+        read(&found[at], from..=*range.end(), POINTS_AHEAD.min(limit + 1))
+    };
+    let mut starts = stream::iter(0..found.len()).map(start).buffered(SERIES_AHEAD);
+    for found in found {
+        let (mut portion, mut columns) = (starts.try_next().await?.unwrap_or_default(), Columns::default());
+        let left_out = loop {
+            let left_out = room.fit(&mut portion.columns);
+            columns.append(portion.columns);
+            match portion.rest.filter(|_| left_out.is_none()) {
+                // One more than fits shows whether there is a next page.
+                Some(rest) => portion = read(found, rest..=*range.end(), room.points + 1).await?,
+                None => break left_out,
+            }
+        };
+        if !columns.is_empty() {
+            page.series.push((found.series.clone(), columns));
+        }
+        if let Some(time) = left_out {
+            page.next = Some(Cursor { range: range.clone(), series: found.series.text().into(), time });
+            break;
+        }
+    }
+    Ok(page)
+}
+
+struct Room {
+    points: usize,
+    bytes: usize,
+}
+
+impl Room {
+    /// Cuts off the points that do not fit, and returns the time of the first of them.
+    fn fit(&mut self, columns: &mut Columns) -> Option<i64> {
+        let size = |(field, value): &(&str, &Value)| {
+            40 + field.len() + if let Value::Str(text) = value { text.len() } else { 0 }
+        };
+        let (left_out, _) = columns.points().into_iter().find(|(_, fields)| {
+            let full = self.points == 0 || self.bytes == 0;
+            self.points = self.points.saturating_sub(1);
+            self.bytes = self.bytes.saturating_sub(fields.iter().map(size).sum());
+            full
+        })?;
+        columns.narrow(&(i64::MIN..=left_out.saturating_sub(1)), &[]);
+        Some(left_out)
+    }
+}

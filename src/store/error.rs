@@ -1,0 +1,89 @@
+//! What can go wrong with Redis. Each error is classed here, once.
+
+use redis::{RedisError, ServerError};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    /// The same call may succeed later.
+    #[error("Redis is unavailable: {cause}")]
+    Passing { kind: Trouble, cause: String },
+    #[error("Redis key {0} holds another type of value; delete it, or choose another storage.prefix")]
+    WrongType(String),
+    #[error("Redis key {key} is damaged: {cause}")]
+    Damaged { key: String, cause: String },
+    /// The store was made with other settings. Nothing may be written to it.
+    #[error("{0}")]
+    Mismatch(String),
+    #[error("setting {setting}: {cause}")]
+    Setting { setting: &'static str, cause: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trouble {
+    Connection,
+    Timeout,
+    /// The node no longer takes these writes: it was demoted, or the slot has moved.
+    Moved,
+    Full,
+    /// Fewer replicas than `redis.wait_replicas` confirmed.
+    Replicas,
+    /// Loading, busy, denied, a slot in transit: whatever else the server refuses for now.
+    Refused,
+}
+
+impl Trouble {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Connection => "connection",
+            Self::Timeout => "timeout",
+            Self::Moved => "moved",
+            Self::Full => "full",
+            Self::Replicas => "replicas",
+            Self::Refused => "refused",
+        }
+    }
+
+    /// Whether to find the servers anew before trying again.
+    pub fn ends_session(self) -> bool {
+        matches!(self, Self::Connection | Self::Timeout | Self::Moved)
+    }
+}
+
+impl StoreError {
+    pub fn passing(kind: Trouble, cause: impl Into<String>) -> Self {
+        Self::Passing { kind, cause: cause.into() }
+    }
+
+    pub fn damaged(key: &str, cause: impl ToString) -> Self {
+        Self::Damaged { key: key.into(), cause: cause.to_string() }
+    }
+
+    /// Whether a new connection, made at once, may well do better.
+    pub fn is_stale_connection(&self) -> bool {
+        matches!(self, Self::Passing { kind: Trouble::Connection | Trouble::Moved, .. })
+    }
+
+    /// `key` is the one to name if the command met a value of the wrong type.
+    pub(super) fn from_server(error: &ServerError, key: &str) -> Self {
+        let cause = format!("{} {}", error.code(), error.details().unwrap_or_default());
+        // Inside a transaction or a script, the real code can be in the text.
+        let says = |code: &str| cause.split_whitespace().any(|word| word.trim_start_matches('-') == code);
+        let kind = match error.code() {
+            "WRONGTYPE" => return Self::WrongType(key.into()),
+            "MOVED" | "CLUSTERDOWN" | "MASTERDOWN" | "UNBLOCKED" | "NOAUTH" => Trouble::Moved,
+            _ if says("READONLY") => Trouble::Moved,
+            _ if says("OOM") => Trouble::Full,
+            _ => Trouble::Refused,
+        };
+        Self::Passing { kind, cause }
+    }
+
+    pub(super) fn from_client(error: RedisError, key: &str) -> Self {
+        let kind = if error.is_timeout() { Trouble::Timeout } else { Trouble::Connection };
+        let cause = error.to_string();
+        match error.into_server_errors().as_deref() {
+            Some([(_, first), ..]) => Self::from_server(first, key),
+            _ => Self::Passing { kind, cause },
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Adds series to the index, and remembers which it has added for as long as Redis does.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+use redis::Script;
+
+use super::{Month, Part, label_term};
+use crate::model::time::{Bucket, Width};
+use crate::model::{Point, Series, SeriesId, Shard};
+use crate::store::session::Session;
+use crate::store::{StoreError, keys};
+
+static SCRIPT: LazyLock<Script> = script!("index");
+
+/// Members for one call of the script, which holds Redis for about a millisecond.
+const CALL_MEMBERS: usize = 600;
+/// Pairs of series and field list remembered for one shard, at about 30 bytes each.
+const REMEMBERED: usize = 100_000;
+
+/// What one shard's index is known to hold.
+#[derive(Default)]
+pub struct Registered {
+    months: BTreeMap<Month, Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    token: String,
+    /// The days that are indexed, by a hash of the series and its field names.
+    days: HashMap<u64, u32>,
+}
+
+struct Entry<'a> {
+    point: Point<'a>,
+    days: u32,
+}
+
+impl Registered {
+    /// Makes all of `points`, which belong to `shard`, findable. This runs after they are written, so that an index
+    /// lost at any moment before is noticed.
+    pub async fn ensure(&mut self, session: &Session, shard: Shard, points: &[Point<'_>]) -> Result<(), StoreError> {
+        if self.months.values().map(|known| known.days.len()).sum::<usize>() > REMEMBERED {
+            self.months.clear();
+        }
+        let mut days: Vec<Bucket> = Vec::new();
+        for point in points {
+            if days.last().is_none_or(|day| !day.range().contains(&point.time)) {
+                days.push(Width::Day.bucket(point.time));
+            }
+        }
+        days.sort_unstable();
+        days.dedup();
+        for days in days.chunk_by(|a, b| Month::of(*a).0 == Month::of(*b).0) {
+            let (month, last_day) = (Month::of(days[0]).0, days[days.len() - 1]);
+            let known = self.months.entry(month).or_default();
+            let call = Call {
+                session,
+                shard,
+                part: Part::new(&session.keys, shard, month),
+                expiry: keys::last_expiry(last_day, session.store.longest_retention()),
+            };
+            while !known.add(&call, &known.missing(points, month, last_day)).await? {}
+        }
+        Ok(())
+    }
+}
+
+fn fingerprint(point: &Point) -> u64 {
+    point.id.bits() ^ point.shape.hash()
+}
+
+impl Known {
+    fn missing<'a>(&self, points: &[Point<'a>], month: Month, last_day: Bucket) -> Vec<Entry<'a>> {
+        let (start, mut missing) = (month.first_day.start, HashMap::<u64, Entry>::default());
+        for point in points.iter().filter(|point| (start..last_day.end()).contains(&point.time)) {
+            let day = 1 << ((point.time - start) / Width::Day.nanos());
+            if self.days.get(&fingerprint(point)).is_none_or(|days| days & day == 0) {
+                missing.entry(fingerprint(point)).or_insert(Entry { point: *point, days: 0 }).days |= day;
+            }
+        }
+        missing.into_values().collect()
+    }
+
+    /// False if the index turns out to have lost something that was remembered, which is then all forgotten.
+    async fn add(&mut self, call: &Call<'_>, mut entries: &[Entry<'_>]) -> Result<bool, StoreError> {
+        loop {
+            let mut members = 0;
+            let fitting = entries.iter().take_while(|entry| {
+                members += 2 + entry.point.series.matches(',').count() + entry.point.shape.names().count() / 4;
+                members <= CALL_MEMBERS
+            });
+            let (now, later) = entries.split_at(fitting.count().max(1).min(entries.len()));
+            let token = call.send(now).await?;
+            let lost = token != self.token && !self.days.is_empty();
+            self.token = token;
+            if lost {
+                self.days.clear();
+                return Ok(false);
+            }
+            for entry in now {
+                *self.days.entry(fingerprint(&entry.point)).or_default() |= entry.days;
+            }
+            if later.is_empty() {
+                return Ok(true);
+            }
+            entries = later;
+        }
+    }
+}
+
+struct Call<'a> {
+    session: &'a Session,
+    shard: Shard,
+    part: Part,
+    expiry: i64,
+}
+
+impl Call<'_> {
+    /// Returns the index's token.
+    async fn send(&self, entries: &[Entry<'_>]) -> Result<String, StoreError> {
+        let (mut series, mut shapes) = (BTreeMap::<SeriesId, (&str, u32)>::new(), BTreeMap::new());
+        for Entry { point, days } in entries {
+            series.entry(point.id).or_insert((point.series, 0)).1 |= days;
+            shapes.insert((Series::split(point.series).0, point.shape.hash()), point.shape);
+        }
+        let mut fields = BTreeSet::new();
+        for ((metric, _), shape) in shapes {
+            fields.extend(shape.names().map(|field| format!("{metric} {}", Series::escape(field))));
+        }
+        let ids: Vec<String> = series.keys().map(SeriesId::to_string).collect();
+        let mut sets: Vec<Vec<String>> = vec![fields.into_iter().collect()];
+        for (id, (text, _)) in ids.iter().zip(series.values()) {
+            let (metric, labels) = Series::split(text);
+            for (place, label) in labels.split(',').enumerate() {
+                sets.resize_with(sets.len().max(place + 2), Vec::new);
+                sets[place + 1].push(label_term(metric, label) + id);
+            }
+        }
+
+        let mut script = SCRIPT.key(&self.part.series);
+        script.key(&self.part.fields).key(Vec::from_iter((1..sets.len()).map(|set| self.part.terms(set - 1))));
+        script.arg(format!("{:016x}", rand::random::<u64>())).arg(self.expiry).arg(&self.part.terms);
+        script.arg(ids.len()).arg(&ids);
+        series.values().for_each(|(_, days)| _ = script.arg(days));
+        series.values().for_each(|(text, _)| _ = script.arg(text));
+        for members in &sets {
+            script.arg(2 * members.len());
+            members.iter().for_each(|member| _ = script.arg("0").arg(member));
+        }
+        self.session.on(self.shard).script(&self.part.series, &script).await
+    }
+}

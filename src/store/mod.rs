@@ -1,0 +1,88 @@
+//! Everything that knows Redis: its topologies, the keys, and how points are written to and read from them.
+
+/// A script from `lua/`, with the shared functions before it.
+macro_rules! script {
+    ($name:literal) => {
+        std::sync::LazyLock::new(|| {
+            redis::Script::new(concat!(
+                include_str!("../lua/shared.lua"),
+                include_str!(concat!("../lua/", $name, ".lua"))
+            ))
+        })
+    };
+}
+
+mod error;
+mod fence;
+mod index;
+mod keys;
+mod link;
+mod meta;
+mod open;
+mod reader;
+mod session;
+mod topology;
+mod watch;
+mod writer;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+pub use error::StoreError;
+use error::Trouble;
+pub use index::{Found, Selector};
+use parking_lot::Mutex;
+pub use reader::{Portion, Reader, View};
+use topology::Topology;
+pub use writer::{Failure, Writer};
+
+use crate::config::Config;
+use crate::telemetry::Metrics;
+
+/// What readers and writers are made from. Making it connects to nothing.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    config: Arc<Config>,
+    metrics: Arc<Metrics>,
+    topology: Topology,
+    /// Sessions opened before the latest failover are not used again.
+    failovers: AtomicU64,
+    health: Mutex<Result<(), StoreError>>,
+}
+
+impl Store {
+    pub fn new(config: Arc<Config>, metrics: Arc<Metrics>) -> Result<Self, StoreError> {
+        let topology = Topology::new(&config.redis)?;
+        let health = Mutex::new(Err(StoreError::passing(Trouble::Connection, "not connected yet")));
+        Ok(Self(Arc::new(Shared { config, metrics, topology, failovers: AtomicU64::new(0), health })))
+    }
+
+    /// Whether Redis took writes when [`Store::watch`] last looked.
+    pub fn health(&self) -> Result<(), StoreError> {
+        self.0.health.lock().clone()
+    }
+
+    fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    fn metrics(&self) -> &Metrics {
+        &self.0.metrics
+    }
+
+    /// How long the index must last.
+    fn longest_retention(&self) -> i64 {
+        self.config().retention.raw.nanos()
+    }
+
+    fn count(&self, error: &StoreError) {
+        let kind = match error {
+            StoreError::Passing { kind, .. } => kind.as_str(),
+            StoreError::WrongType(_) => "wrong_type",
+            _ => return,
+        };
+        self.metrics().redis_errors.with_label_values(&[kind]).inc();
+    }
+}

@@ -1,0 +1,188 @@
+//! Finds the primaries: one server, the one that the sentinels name, or a Cluster's.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{join_all, select_ok, try_join_all};
+use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
+use redis::{
+    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, TlsCertificates, Value, cmd,
+    from_redis_value,
+};
+
+use super::error::{StoreError, Trouble};
+use crate::config::{self, HostPort, RedisUrl};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// Short enough to leave time for the spool before an agent gives up.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
+const SENTINEL_TIMEOUT: Duration = Duration::from_millis(500);
+pub const SLOTS: u16 = 16_384;
+
+pub struct Topology {
+    first: ConnectionInfo,
+    seeds: Vec<HostPort>,
+    sentinels: Vec<ConnectionInfo>,
+    sentinel_name: String,
+    /// The Cluster's nodes as last seen, replicas included: any of them can say where the slots are now.
+    known: Mutex<Vec<HostPort>>,
+}
+
+pub struct Node {
+    pub address: String,
+    pub connection: MultiplexedConnection,
+}
+
+/// Open connections to every primary.
+pub struct Primaries {
+    pub nodes: Vec<Node>,
+    /// On a Cluster, the first and last slot of each range, and the node that has it.
+    pub slots: Option<Vec<(u16, u16, usize)>>,
+}
+
+impl Topology {
+    pub fn new(settings: &config::Redis) -> Result<Self, StoreError> {
+        let bad = |setting, cause: &dyn ToString| StoreError::Setting { setting, cause: cause.to_string() };
+        let authority = settings.ca_file.get().map(std::fs::read).transpose().map_err(|e| bad("redis.ca_file", &e))?;
+        if authority.as_ref().is_some_and(|pem| memchr::memmem::find(pem, b"BEGIN CERTIFICATE").is_none()) {
+            return Err(bad("redis.ca_file", &"it holds no PEM certificate"));
+        }
+        let prepare = |setting, url: &RedisUrl| {
+            let info = url.with_password().into_connection_info().map_err(|error| bad(setting, &error))?;
+            let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+            if authority.is_none() || !url.is_tls() {
+                return Ok(info);
+            }
+            let client =
+                Client::build_with_tls(info, TlsCertificates { client_tls: None, root_cert: authority.clone() });
+            Ok(client.map_err(|error| bad("redis.ca_file", &error))?.get_connection_info().clone())
+        };
+        Ok(Self {
+            first: prepare("redis.url", &settings.url)?,
+            seeds: settings.seeds.0.clone(),
+            sentinels: settings
+                .sentinels
+                .0
+                .iter()
+                .map(|url| prepare("redis.sentinels", url))
+                .collect::<Result<_, _>>()?,
+            sentinel_name: settings.sentinel_name.clone(),
+            known: Mutex::default(),
+        })
+    }
+
+    pub async fn connect(&self) -> Result<Primaries, StoreError> {
+        if let Some(primary) = self.ask_sentinels().await? {
+            return Ok(Primaries { nodes: vec![open(self.at(&primary)).await?], slots: None });
+        }
+        let others = [self.seeds.clone(), self.known.lock().clone()].concat();
+        let candidates = others.iter().map(|other| self.at(other)).chain([self.first.clone()]);
+        let ((node, ranges), _) = select_ok(candidates.map(|info| ask_for_slots(info).boxed())).await?;
+        let Some(ranges) = ranges else { return Ok(Primaries { nodes: vec![node], slots: None }) };
+
+        let (mut primaries, mut slots, mut known) = (Vec::new(), Vec::new(), Vec::new());
+        for SlotRange { first, last, nodes } in ranges {
+            let Some(primary) = nodes.first() else { continue };
+            slots.push((first, last, place_in(&mut primaries, primary)));
+            nodes.iter().for_each(|node| _ = place_in(&mut known, node));
+        }
+        *self.known.lock() = known;
+        let nodes = try_join_all(primaries.iter().map(|primary| open(self.at(primary)))).await?;
+        Ok(Primaries { nodes, slots: Some(slots) })
+    }
+
+    /// The primary in the newest configuration that any sentinel has; `None` if there are no sentinels.
+    pub async fn ask_sentinels(&self) -> Result<Option<HostPort>, StoreError> {
+        let ask = |info: &ConnectionInfo| {
+            let (info, name) = (info.clone(), self.sentinel_name.clone());
+            tokio::time::timeout(SENTINEL_TIMEOUT, async move {
+                let mut sentinel = open(info).await?;
+                let asked = cmd("SENTINEL").arg("MASTER").arg(&name).query_async(&mut sentinel.connection).await;
+                let state: HashMap<String, String> = asked.map_err(|error| {
+                    StoreError::passing(Trouble::Connection, format!("asking a sentinel for {name}: {error}"))
+                })?;
+                let parse = || {
+                    let primary = HostPort(state.get("ip")?.clone(), state.get("port")?.parse().ok()?);
+                    Some((state.get("config-epoch")?.parse::<u64>().ok()?, primary))
+                };
+                parse().ok_or_else(|| StoreError::passing(Trouble::Connection, "a sentinel names no primary"))
+            })
+        };
+        let silent = || StoreError::passing(Trouble::Timeout, "no sentinel answers");
+        let answers = join_all(self.sentinels.iter().map(ask)).await;
+        let answers = answers.into_iter().map(|answer| answer.unwrap_or_else(|_| Err(silent())));
+        let newest = answers.max_by_key(|answer| answer.as_ref().ok().map(|(epoch, _)| *epoch));
+        Ok(newest.transpose()?.map(|(_, primary)| primary))
+    }
+
+    /// The credentials and TLS settings of `redis.url`, for another address.
+    fn at(&self, HostPort(host, port): &HostPort) -> ConnectionInfo {
+        let address = match self.first.addr().clone() {
+            ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
+                ConnectionAddr::TcpTls { host: host.clone(), port: *port, insecure, tls_params }
+            }
+            _ => ConnectionAddr::Tcp(host.clone(), *port),
+        };
+        self.first.clone().set_addr(address)
+    }
+}
+
+fn place_in(list: &mut Vec<HostPort>, node: &HostPort) -> usize {
+    list.iter().position(|listed| listed == node).unwrap_or_else(|| {
+        list.push(node.clone());
+        list.len() - 1
+    })
+}
+
+async fn open(info: ConnectionInfo) -> Result<Node, StoreError> {
+    let address = info.addr().to_string();
+    let timeouts = AsyncConnectionConfig::new()
+        .set_connection_timeout(Some(CONNECT_TIMEOUT))
+        .set_response_timeout(Some(RESPONSE_TIMEOUT));
+    let connect = async { Client::open(info)?.get_multiplexed_async_connection_with_config(&timeouts).await };
+    match connect.await {
+        Ok(connection) => Ok(Node { address, connection }),
+        Err(error) => Err(StoreError::passing(Trouble::Connection, format!("cannot connect to {address}: {error}"))),
+    }
+}
+
+struct SlotRange {
+    first: u16,
+    last: u16,
+    /// The primary first.
+    nodes: Vec<HostPort>,
+}
+
+/// A connection to the server, and its slot ranges if it is part of a Cluster.
+async fn ask_for_slots(info: ConnectionInfo) -> Result<(Node, Option<Vec<SlotRange>>), StoreError> {
+    let own_host = match info.addr() {
+        ConnectionAddr::Tcp(host, _) | ConnectionAddr::TcpTls { host, .. } => host.clone(),
+        _ => String::new(),
+    };
+    let mut node = open(info).await?;
+    let ranges: Vec<Vec<Value>> = match cmd("CLUSTER").arg("SLOTS").query_async(&mut node.connection).await {
+        Ok(ranges) => ranges,
+        Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => return Ok((node, None)),
+        Err(error) => return Err(StoreError::from_client(error, "")),
+    };
+    let address = |entry: Value| {
+        let mut parts = entry.into_sequence().ok()?.into_iter();
+        // A node that does not know its own address leaves it empty.
+        let host = from_redis_value(parts.next()?).ok().filter(|host: &String| !host.is_empty());
+        Some(HostPort(host.unwrap_or_else(|| own_host.clone()), from_redis_value(parts.next()?).ok()?))
+    };
+    let range = |entry: Vec<Value>| {
+        let mut parts = entry.into_iter();
+        let (first, last) = (from_redis_value(parts.next()?).ok()?, from_redis_value(parts.next()?).ok()?);
+        Some(SlotRange { first, last, nodes: parts.map(address).collect::<Option<_>>()? })
+    };
+    Ok((node, Some(ranges.into_iter().filter_map(range).collect())))
+}
+
+/// The Cluster slot of a hash tag, or of a key that has none.
+pub fn slot(text: &str) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(text.as_bytes()) % SLOTS
+}

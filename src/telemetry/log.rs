@@ -1,0 +1,55 @@
+//! The log, on standard error.
+
+use std::io::{IsTerminal, stderr};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing::level_filters::LevelFilter;
+
+use crate::config::{Level, Log, LogFormat};
+
+pub fn start_log(settings: &Log) {
+    let level = match settings.level {
+        Level::Error => LevelFilter::ERROR,
+        Level::Warn => LevelFilter::WARN,
+        Level::Info => LevelFilter::INFO,
+        Level::Debug => LevelFilter::DEBUG,
+    };
+    // Otherwise a closed standard error would be reported on standard error, which panics.
+    let log = tracing_subscriber::fmt().log_internal_errors(false);
+    let log = log.with_max_level(level).with_writer(stderr).with_target(false);
+    match settings.format {
+        LogFormat::Text => log.with_ansi(stderr().is_terminal()).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+}
+
+/// Lets a few lines through in each period, so that no sender can flood the log.
+#[derive(Debug, Default)]
+pub struct Throttle(Mutex<Period>);
+
+#[derive(Debug, Default)]
+struct Period {
+    start: Option<Instant>,
+    logged: u32,
+    suppressed: u64,
+}
+
+impl Throttle {
+    const PERIOD: Duration = Duration::from_secs(10);
+    const LINES: u32 = 5;
+
+    /// If a line may be logged now: how many were held back before it.
+    pub fn allow(&self) -> Option<u64> {
+        let mut period = self.0.lock();
+        if period.start.is_none_or(|start| start.elapsed() > Self::PERIOD) {
+            (period.start, period.logged) = (Some(Instant::now()), 0);
+        }
+        if period.logged == Self::LINES {
+            period.suppressed += 1;
+            return None;
+        }
+        period.logged += 1;
+        Some(std::mem::take(&mut period.suppressed))
+    }
+}

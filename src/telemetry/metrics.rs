@@ -1,0 +1,133 @@
+//! The daemon's own metrics. Their names are a public interface: docs/monitoring.md lists them.
+
+use std::fmt::Display;
+
+use prometheus::core::Collector;
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder,
+};
+
+use super::Throttle;
+use crate::model::Reason;
+
+const SECONDS: &[f64] = &[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 10.0];
+const POINTS: &[f64] = &[1.0, 10.0, 100.0, 1_000.0, 10_000.0, 100_000.0];
+/// From a second to a year.
+const AGES: &[f64] = &[1.0, 10.0, 60.0, 600.0, 3_600.0, 10_800.0, 43_200.0, 86_400.0, 604_800.0, 31_557_600.0];
+
+/// The way by which points came in: the `protocol` label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Protocol(pub &'static str);
+
+impl Protocol {
+    pub const JSON: Self = Self("json");
+    pub const LINE_HTTP: Self = Self("line_http");
+    pub const LINE_TCP: Self = Self("line_tcp");
+    pub const LINE_UDP: Self = Self("line_udp");
+    /// Replayed from disk.
+    pub const SPOOL: Self = Self("spool");
+
+    const ALL: &[Self] = &[Self::JSON, Self::LINE_HTTP, Self::LINE_TCP, Self::LINE_UDP, Self::SPOOL];
+}
+
+pub struct Metrics {
+    registry: Registry,
+    refused: IntCounterVec,
+    refusal_logs: [Throttle; Reason::ALL.len()],
+    pub accepted: IntCounterVec,
+    pub stored: IntCounterVec,
+    pub spooled: IntCounterVec,
+    pub corrected: IntCounterVec,
+    pub clock_skew: Histogram,
+    pub point_lag: Histogram,
+    pub queue_bytes: IntGauge,
+    pub queue_points: IntGauge,
+    pub batch_points: Histogram,
+    pub flush_duration: Histogram,
+    pub request_duration: HistogramVec,
+    pub connections: IntGaugeVec,
+    pub connections_refused: IntCounterVec,
+    pub udp_dropped: IntCounter,
+    pub spool_bytes: IntGauge,
+    pub spool_max_bytes: IntGauge,
+    pub spool_damaged: IntCounter,
+    pub redis_up: IntGauge,
+    pub redis_errors: IntCounterVec,
+    pub redis_memory_used: IntGaugeVec,
+    pub redis_memory_max: IntGaugeVec,
+    pub redis_evicted: IntCounterVec,
+    pub redis_eviction_risk: IntGaugeVec,
+}
+
+fn register<C: Collector + Clone + 'static>(registry: &Registry, made: prometheus::Result<C>) -> prometheus::Result<C> {
+    made.and_then(|collector| registry.register(Box::new(collector.clone())).map(|()| collector))
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new_custom(Some("tidegate".into()), None)?;
+        #[cfg(target_os = "linux")]
+        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        let counter = |name, help| register(&registry, IntCounter::new(name, help));
+        let counters =
+            |name, labels: &[_], help| register(&registry, IntCounterVec::new(Opts::new(name, help), labels));
+        let gauge = |name, help| register(&registry, IntGauge::new(name, help));
+        let gauges = |name, label, help| register(&registry, IntGaugeVec::new(Opts::new(name, help), &[label]));
+        let options = |name, buckets: &[f64], help| HistogramOpts::new(name, help).buckets(buckets.into());
+        let histogram = |name, buckets, help| register(&registry, Histogram::with_opts(options(name, buckets, help)));
+        let requests = options("http_request_duration_seconds", SECONDS, "Time taken to answer an HTTP request.");
+
+        let metrics = Self {
+            refusal_logs: Default::default(),
+            refused: counters("points_refused_total", &["protocol", "reason"], "Points refused or lost.")?,
+            accepted: counters("points_accepted_total", &["protocol"], "Points let into the queue.")?,
+            stored: counters("points_stored_total", &["protocol"], "Points that Redis has confirmed.")?,
+            spooled: counters("points_spooled_total", &["protocol"], "Points written to the spool.")?,
+            corrected: counters("points_corrected_total", &["protocol"], "Points moved to the server's time.")?,
+            clock_skew: histogram("clock_skew_seconds", AGES, "How far a wrong timestamp was from now.")?,
+            point_lag: histogram("point_lag_seconds", AGES, "Age on arrival of points kept as sent.")?,
+            queue_bytes: gauge("queue_bytes", "Memory held by points that wait for Redis.")?,
+            queue_points: gauge("queue_points", "Points that wait for Redis.")?,
+            batch_points: histogram("batch_points", POINTS, "Points in one flush.")?,
+            flush_duration: histogram("flush_duration_seconds", SECONDS, "Time that Redis took over one flush.")?,
+            request_duration: register(&registry, HistogramVec::new(requests, &["route", "status"]))?,
+            connections: gauges("connections", "listener", "Open client connections.")?,
+            connections_refused: counters("connections_refused_total", &["listener"], "Connections past the limit.")?,
+            udp_dropped: counter("udp_dropped_datagrams_total", "Datagrams that the kernel had no room for.")?,
+            spool_bytes: gauge("spool_bytes", "Size of the spool.")?,
+            spool_max_bytes: gauge("spool_max_bytes", "The most that the spool may hold; 0 without one.")?,
+            spool_damaged: counter("spool_damaged_records_total", "Spool records that could not be read.")?,
+            redis_up: gauge("redis_up", "Whether Redis takes writes.")?,
+            redis_errors: counters("redis_errors_total", &["kind"], "Failed calls to Redis.")?,
+            redis_memory_used: gauges("redis_memory_used_bytes", "node", "Redis's used_memory.")?,
+            redis_memory_max: gauges("redis_memory_max_bytes", "node", "Redis's maxmemory; 0 for no limit.")?,
+            redis_evicted: counters("redis_evicted_keys_total", &["node"], "Keys that Redis has evicted.")?,
+            redis_eviction_risk: gauges("redis_eviction_risk", "node", "Whether Redis is set to evict keys.")?,
+            registry: registry.clone(),
+        };
+        // A counter that first appears with a value is invisible to rate().
+        for Protocol(protocol) in Protocol::ALL {
+            for counter in [&metrics.accepted, &metrics.stored, &metrics.spooled, &metrics.corrected] {
+                counter.with_label_values(&[protocol]);
+            }
+            for reason in Reason::ALL {
+                metrics.refused.with_label_values(&[*protocol, reason.as_str()]);
+            }
+        }
+        metrics.redis_errors.with_label_values(&["connection"]);
+        Ok(metrics)
+    }
+
+    /// Counts points that were refused or lost, and logs why at a bounded rate.
+    pub fn refuse(&self, Protocol(protocol): Protocol, reason: Reason, points: usize, cause: impl Display) {
+        self.refused.with_label_values(&[protocol, reason.as_str()]).inc_by(points as u64);
+        if let Some(suppressed) = self.refusal_logs[reason as usize].allow() {
+            tracing::warn!(protocol, reason = reason.as_str(), points, suppressed, "refused: {cause}");
+        }
+    }
+
+    pub fn render(&self) -> prometheus::Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}

@@ -1,0 +1,7 @@
+//! What the daemon says about itself: its metrics and its log.
+
+mod log;
+mod metrics;
+
+pub use log::{Throttle, start_log};
+pub use metrics::{Metrics, Protocol};
