@@ -1,0 +1,81 @@
+//! kill -9 at random moments under load.
+
+use std::time::Duration;
+use std::{env, thread};
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use tempfile::TempDir;
+
+use crate::ledger::Load;
+use crate::rig::{Daemon, Signal, Store, free_port};
+
+const ROUNDS: usize = 8;
+
+/// Sleeps for random times.
+struct Moments(StdRng);
+
+impl Moments {
+    fn wait(&mut self) {
+        thread::sleep(Duration::from_millis(self.0.random_range(0..500)));
+    }
+}
+
+fn check_crashes(with_spool: bool, crash: impl Fn(&mut Store, &mut Daemon, &mut Moments)) {
+    let mut moments = Moments(StdRng::seed_from_u64(env::var("FAULTS_SEED").map_or(1, |seed| seed.parse().unwrap())));
+    let mut store = Store::single(&["--appendonly", "yes", "--appendfsync", "always"]);
+    let (dir, address) = (TempDir::new().unwrap(), format!("127.0.0.1:{}", free_port()));
+    let spool = if with_spool { dir.path().to_str().unwrap() } else { "" };
+    let mut daemon = store.daemon(&[("http.listen", &address), ("spool.dir", spool)]);
+    let traffic = Load::STEADY.start(&[&daemon]);
+    for _ in 0..ROUNDS {
+        traffic.flows();
+        moments.wait();
+        crash(&mut store, &mut daemon, &mut moments);
+    }
+    traffic.flows();
+    traffic.stop().audit(&store, &[&daemon]);
+}
+
+fn crash_daemon(daemon: &mut Daemon) {
+    daemon.stop(Signal::KILL);
+    daemon.revive();
+}
+
+fn crash_redis(store: &mut Store, _: &mut Daemon, moments: &mut Moments) {
+    store.kill();
+    moments.wait();
+    store.revive();
+}
+
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn the_daemon_is_killed() {
+    check_crashes(false, |_, daemon, _| crash_daemon(daemon));
+}
+
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn redis_is_killed() {
+    check_crashes(false, crash_redis);
+}
+
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn redis_is_killed_under_a_daemon_with_a_spool() {
+    check_crashes(true, crash_redis);
+}
+
+#[test]
+#[ignore = "slow: scripts/test --all"]
+fn the_daemon_is_killed_while_it_spools_and_while_it_replays() {
+    check_crashes(true, |store, daemon, moments| {
+        store.kill();
+        crate::rig::eventually("the spool to be in use", || daemon.metric("spool_bytes", &[]) > 0.0);
+        moments.wait();
+        crash_daemon(daemon);
+        store.revive();
+        moments.wait();
+        crash_daemon(daemon);
+    });
+}

@@ -1,0 +1,191 @@
+//! Senders that keep writing whatever happens, and remember what they were told.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::rig::{Daemon, MILLISECOND, PATIENCE, Store, eventually, recent};
+
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub senders: usize,
+    /// Each request has one new point for this many series, and overwrites the sender's `latest` point.
+    pub series: usize,
+    /// Bytes of text added to each request, in a point that is not read back.
+    pub ballast: usize,
+    /// From one request to the next, unless the reply takes longer.
+    pub interval: Duration,
+}
+
+impl Load {
+    pub const STEADY: Self = Self { senders: 8, series: 10, ballast: 0, interval: Duration::from_millis(40) };
+
+    /// Starts the senders, which share the daemons out. A daemon that restarts must keep its port.
+    pub fn start(self, daemons: &[&Daemon]) -> Traffic {
+        let (progress, epoch) = (Arc::new(Progress::default()), recent());
+        let spawn = |id| {
+            let sender = Sender { id, load: self, epoch, url: daemons[id % daemons.len()].url("/write") };
+            let progress = progress.clone();
+            thread::spawn(move || sender.run(&progress))
+        };
+        Traffic { load: self, epoch, senders: (0..self.senders).map(spawn).collect(), progress }
+    }
+}
+
+#[derive(Default)]
+struct Progress {
+    stop: AtomicBool,
+    acknowledged: AtomicUsize,
+}
+
+struct Sender {
+    id: usize,
+    load: Load,
+    epoch: i64,
+    url: String,
+}
+
+/// One sender's requests, by number.
+#[derive(Default)]
+struct Account {
+    last_sent: i64,
+    acknowledged: Vec<i64>,
+    refused: usize,
+    unanswered: usize,
+    slowest: Duration,
+}
+
+impl Sender {
+    fn run(&self, progress: &Progress) -> Account {
+        let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
+        let agent = config.timeout_global(Some(PATIENCE)).build().new_agent();
+        let (mut account, mut n) = (Account::default(), 0);
+        thread::sleep(self.load.interval.mul_f64(self.id as f64 / self.load.senders as f64));
+        while !progress.stop.load(Relaxed) {
+            let (body, began) = (self.body(n), Instant::now());
+            account.last_sent = n;
+            let reply = agent.post(&self.url).send(body);
+            let reply = reply.map(|mut reply| (reply.status().as_u16(), reply.body_mut().read_to_string()));
+            account.slowest = account.slowest.max(began.elapsed());
+            match reply {
+                Ok((204, _)) => {
+                    account.acknowledged.push(n);
+                    progress.acknowledged.fetch_add(1, Relaxed);
+                }
+                Ok((503, _)) => account.refused += 1,
+                Ok(other) => panic!("an agent would drop its batch after {other:?}"),
+                Err(_) => account.unanswered += 1,
+            }
+            // Half of the senders resend after a failure, and half move on.
+            n += i64::from(account.acknowledged.last() == Some(&n) || self.id % 2 == 1);
+            thread::sleep(self.load.interval.saturating_sub(began.elapsed()));
+        }
+        account
+    }
+
+    fn body(&self, n: i64) -> String {
+        let (Self { id, epoch, .. }, time) = (self, self.epoch + n * MILLISECOND);
+        let mut body = format!("latest,sender={id} n={n}i {epoch}\n");
+        body.extend((0..self.load.series).map(|series| format!("load,sender={id},series={series} n={n}i {time}\n")));
+        if self.load.ballast > 0 {
+            body += &format!("ballast,sender={id} text=\"{}\" {time}\n", "x".repeat(self.load.ballast));
+        }
+        body
+    }
+}
+
+pub struct Traffic {
+    load: Load,
+    epoch: i64,
+    senders: Vec<JoinHandle<Account>>,
+    progress: Arc<Progress>,
+}
+
+impl Traffic {
+    pub fn acknowledged(&self) -> usize {
+        self.progress.acknowledged.load(Relaxed)
+    }
+
+    /// Waits for more acknowledgements than can have been on their way.
+    #[track_caller]
+    pub fn flows(&self) {
+        let goal = self.acknowledged() + self.load.senders + 20;
+        eventually("writes to be acknowledged", || self.acknowledged() >= goal);
+    }
+
+    pub fn stop(mut self) -> Ledger {
+        self.progress.stop.store(true, Relaxed);
+        let accounts = self.senders.drain(..).map(|sender| sender.join().unwrap()).collect();
+        Ledger { load: self.load, epoch: self.epoch, accounts }
+    }
+}
+
+impl Drop for Traffic {
+    fn drop(&mut self) {
+        self.progress.stop.store(true, Relaxed);
+    }
+}
+
+pub struct Ledger {
+    load: Load,
+    epoch: i64,
+    accounts: Vec<Account>,
+}
+
+impl Ledger {
+    /// Requests that got a 503.
+    pub fn refused(&self) -> usize {
+        self.accounts.iter().map(|account| account.refused).sum()
+    }
+
+    /// Requests that got no reply at all.
+    pub fn unanswered(&self) -> usize {
+        self.accounts.iter().map(|account| account.unanswered).sum()
+    }
+
+    pub fn slowest(&self) -> Duration {
+        self.accounts.iter().map(|account| account.slowest).max().unwrap()
+    }
+
+    /// Checks the store against the ledger, once the daemons have handed over all that they hold.
+    pub fn audit(&self, store: &Store, daemons: &[&Daemon]) {
+        daemons.iter().for_each(|daemon| daemon.drain());
+        let reader = daemons[0];
+        eventually("reads to work", || reader.get("/v1/series?metric=latest").status == 200);
+        let label = |labels: &serde_json::Value, name| labels[name].as_str().unwrap().parse::<usize>().unwrap();
+
+        let mut found = BTreeSet::new();
+        for point in reader.points("load") {
+            let (sender, n) = (label(&point.labels, "sender"), (point.time - self.epoch) / MILLISECOND);
+            assert!((0..=self.accounts[sender].last_sent).contains(&n), "never sent: {point:?}");
+            assert_eq!((point.time, &point.fields), (self.epoch + n * MILLISECOND, &json!({"n": n})));
+            assert!(found.insert((sender, label(&point.labels, "series"), n)), "doubled: {point:?}");
+        }
+        let promised: BTreeSet<_> = (self.accounts.iter().enumerate())
+            .flat_map(|(sender, account)| account.acknowledged.iter().map(move |n| (sender, *n)))
+            .flat_map(|(sender, n)| (0..self.load.series).map(move |series| (sender, series, n)))
+            .collect();
+        let lost: Vec<_> = promised.difference(&found).collect();
+        assert!(lost.is_empty(), "{} lost (sender, series, request): {:?}", lost.len(), &lost[..lost.len().min(20)]);
+
+        let latest: BTreeMap<_, _> = (reader.points("latest").iter())
+            .map(|point| (label(&point.labels, "sender"), point.fields["n"].as_i64().unwrap()))
+            .collect();
+        for (sender, account) in self.accounts.iter().enumerate() {
+            let (stored, acknowledged) = (latest.get(&sender), account.acknowledged.last());
+            assert!(stored >= acknowledged, "sender {sender}: write {stored:?} beat the later {acknowledged:?}");
+        }
+        store.assert_only_meta_lasts();
+        println!(
+            "{} points acknowledged and found; {} requests refused, {} unanswered; slowest reply {:.2?}",
+            promised.len(),
+            self.refused(),
+            self.unanswered(),
+            self.slowest()
+        );
+    }
+}

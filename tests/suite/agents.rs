@@ -1,0 +1,71 @@
+//! Real agents, unchanged, write to the daemon.
+
+use std::process::Command;
+use std::{env, fs};
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::rig::{self, Daemon, Point, SECOND, assert_mentions, assert_same_points, recent, run};
+
+fn influx(daemon: &Daemon, home: &TempDir) -> Command {
+    let mut command = Command::new("influx");
+    command.env("HOME", home.path()).env("NO_PROXY", "127.0.0.1");
+    command.args(["-host", "127.0.0.1", "-port", &daemon.http.port().to_string()]);
+    command
+}
+
+#[test]
+#[ignore = "needs influx: scripts/test --all"]
+fn influx_cli_inserts() {
+    let (_store, daemon) = rig::start(&[]);
+    let (home, time) = (TempDir::new().unwrap(), recent());
+    let execute = |statement: &str| run(influx(&daemon, &home).args(["-database", "any", "-execute", statement]));
+    execute(&format!("INSERT boiler,site=north\\ end temp=61.5,starts=14i,lit=True,mode=\"eco\" {time}")).succeeded();
+    execute("INSERT untimed n=1i").succeeded();
+    let fields = json!({"temp": 61.5, "starts": 14, "lit": true, "mode": "eco"});
+    assert_eq!(daemon.points("boiler"), [Point::new("boiler", json!({"site": "north end"}), time, fields)]);
+    assert_eq!(daemon.fields("untimed"), [json!({"n": 1})]);
+    let refusal = execute("SELECT * FROM boiler");
+    assert_mentions(&(refusal.stdout + &refusal.stderr), &["/v1/query"]);
+}
+
+#[test]
+#[ignore = "needs influx: scripts/test --all"]
+fn influx_cli_imports() {
+    let (_store, daemon) = rig::start(&[]);
+    // More than the 5,000 lines that it sends at a time.
+    let (home, newest) = (TempDir::new().unwrap(), recent() / SECOND);
+    let times: Vec<_> = (newest - 6000..newest).collect();
+    let lines: String = times.iter().map(|time| format!("m,host=a n={time}i {time}\n")).collect();
+    let export = home.path().join("export.txt");
+    fs::write(&export, format!("# DDL\nCREATE DATABASE any\n\n# DML\n# CONTEXT-DATABASE: any\n{lines}")).unwrap();
+    run(influx(&daemon, &home).args(["-import", "-precision", "s", "-path"]).arg(export)).succeeded();
+    let point = |time: &i64| Point::new("m", json!({"host": "a"}), time * SECOND, json!({"n": time}));
+    assert_same_points(&daemon.everything(), &times.iter().map(point).collect::<Vec<_>>());
+}
+
+/// Runs a driver in tests/agents, which writes the same reading once in each of `modes`.
+fn check_python_driver(driver: &str, modes: &[&str]) {
+    let (_store, daemon) = rig::start(&[]);
+    let python = env::var_os("SUITE_PYTHON").expect("SUITE_PYTHON names a Python with tests/agents/requirements.txt");
+    let (driver, time) = (format!("{}/tests/agents/{driver}", env!("CARGO_MANIFEST_DIR")), recent());
+    let arguments = [driver, daemon.http.port().to_string(), (time / SECOND).to_string()];
+    run(Command::new(python).env("NO_PROXY", "127.0.0.1").args(arguments)).succeeded();
+    let fields = json!({"temp": 61.5, "whole": 18.0, "starts": 14, "lit": true, "note": "say \"hi\" \\ é"});
+    let point = |mode| Point::new("boiler room", json!({"mode": mode, "site": "a, b=c"}), time, fields.clone());
+    assert_same_points(&daemon.points("boiler room"), &modes.iter().map(point).collect::<Vec<_>>());
+    assert_eq!(daemon.fields("untimed"), [json!({"n": 1}), json!({"n": 2})]);
+}
+
+#[test]
+#[ignore = "needs Python's influxdb-client: scripts/test --all"]
+fn python_influxdb_client_writes() {
+    check_python_driver("write_v2.py", &["plain", "gzip", "batching"]);
+}
+
+#[test]
+#[ignore = "needs Python's influxdb: scripts/test --all"]
+fn python_influxdb_writes() {
+    check_python_driver("write_v1.py", &["plain", "gzip"]);
+}

@@ -1,0 +1,110 @@
+//! Starting and stopping.
+
+use std::net::{TcpListener, TcpStream};
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::rig::{self, Daemon, Signal, Socket, Store, assert_mentions, eventually, eventually_eq, free_port, run};
+
+/// Sends a write, and leaves its reply to be read.
+fn begin_write(daemon: &Daemon, lines: &str) -> Socket {
+    let mut socket = daemon.raw_http();
+    socket.send(format!("POST /write HTTP/1.1\r\nHost: t\r\nContent-Length: {}\r\n\r\n{lines}", lines.len()));
+    socket
+}
+
+#[test]
+fn sigterm_drains_answers_and_exits_cleanly() {
+    let (mut store, mut daemon) = rig::start(&[]);
+    let (mut tcp, udp, _idle) = (daemon.line_tcp(), daemon.line_udp(), daemon.raw_http());
+    store.freeze();
+    tcp.send("m,via=tcp n=1i\n");
+    udp.send(b"m,via=udp n=1i").unwrap();
+    let mut waiting = begin_write(&daemon, "m,via=http n=1i");
+    eventually_eq(|| daemon.metric("queue_points", &[]), 3.0);
+    daemon.signal(Signal::TERM);
+    let tcp_listener = daemon.address("line.tcp");
+    eventually("the listeners to close", || TcpStream::connect(tcp_listener).is_err());
+    store.thaw();
+    assert_mentions(&waiting.read_head(), &["HTTP/1.1 204"]);
+    assert_eq!(daemon.wait().code(), Some(0));
+    daemon.revive();
+    assert_eq!(daemon.points("m").len(), 3);
+}
+
+#[test]
+fn sigterm_does_not_wait_for_ever_on_a_dead_store() {
+    let (mut store, mut daemon) = rig::start(&[]);
+    store.freeze();
+    let mut waiting = begin_write(&daemon, "m n=1i");
+    daemon.line_tcp().send("m n=2i\n");
+    eventually_eq(|| daemon.metric("queue_points", &[]), 2.0);
+    daemon.signal(Signal::TERM);
+    assert_mentions(&waiting.read_head(), &["HTTP/1.1 503"]);
+    assert!(daemon.wait().code().is_some());
+    daemon.logged(&["lost"]);
+}
+
+#[test]
+fn a_reply_waits_for_a_slow_store() {
+    let (store, mut daemon) = rig::start(&[]);
+    store.pause_writes(Duration::from_millis(700));
+    daemon.write("m n=1i");
+    daemon.stop(Signal::KILL);
+    assert_eq!(store.daemon(&[]).fields("m"), [json!({"n": 1})]);
+}
+
+#[test]
+fn ctrl_c_stops_it_and_its_port_is_free_at_once() {
+    let address = format!("127.0.0.1:{}", free_port());
+    let (_store, mut daemon) = rig::start(&[("http.listen", &address)]);
+    let mut open = begin_write(&daemon, "m n=1i");
+    assert_mentions(&open.read_head(), &["HTTP/1.1 204"]);
+    assert_eq!(daemon.stop(Signal::INT).code(), Some(0));
+    daemon.revive();
+    assert_eq!((daemon.http.to_string(), daemon.points("m").len()), (address, 1));
+}
+
+#[test]
+fn it_starts_without_its_store_and_is_ready_once_that_is_up() {
+    let mut store = Store::under_test();
+    store.kill();
+    let daemon = store.launch(&[]);
+    let address = daemon.http.to_string();
+    let health = || run(rig::tidegate(&[("http.listen", &address)]).arg("health"));
+    daemon.get("/health").is(200);
+    daemon.get("/ready").asks_for_retry();
+    daemon.post("/write", "early n=1i").asks_for_retry();
+    health().failed();
+    store.revive();
+    daemon.wait_until_ready();
+    health().succeeded();
+    daemon.write("m n=1i");
+    assert_eq!(daemon.fields("m"), [json!({"n": 1})]);
+}
+
+#[test]
+fn an_idle_daemon_notices_that_its_store_is_gone() {
+    let (mut store, mut daemon) = rig::start(&[]);
+    store.kill();
+    eventually("not ready", || daemon.get("/ready").status == 503);
+    assert_eq!(daemon.stop(Signal::TERM).code(), Some(0));
+}
+
+#[test]
+fn a_port_in_use_is_named_with_its_setting() {
+    let (store, taken) = (Store::under_test(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = taken.local_addr().unwrap().to_string();
+    for setting in ["http.listen", "line.tcp"] {
+        assert_mentions(&run(store.command(&[(setting, &address)]).arg("serve")).failed(), &[setting, &address]);
+    }
+}
+
+#[test]
+fn an_empty_address_turns_a_listener_off() {
+    let (_store, mut daemon) = rig::start(&[("line.tcp", ""), ("line.udp", "")]);
+    daemon.write("m n=1i");
+    daemon.stop(Signal::TERM);
+    assert_eq!(daemon.log().matches("\"listening\"").count(), 1);
+}

@@ -1,0 +1,25 @@
+//! Black-box tests: the real binary, a real Redis and real sockets. `rig` starts them; each other module is a topic.
+
+// Clippy allows these in `#[test]` functions only, and here a helper's panic is a test's failure too.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod rig;
+
+mod access;
+mod agents;
+mod cases;
+mod clock;
+mod deploy;
+mod json;
+mod lifecycle;
+mod limits;
+mod line_http;
+mod monitoring;
+mod open_layout;
+mod promises;
+mod query;
+mod redis_faults;
+mod settings;
+mod sockets;
+mod spool;
+mod topologies;

@@ -1,0 +1,141 @@
+//! One Redis server.
+
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs};
+
+use redis::{Client, Connection, FromRedisValue, InfoDict};
+use tempfile::TempDir;
+
+use super::process::Process;
+use super::{PATIENCE, Signal, free_port, wait_for};
+
+pub struct Redis {
+    process: Process,
+    pub port: u16,
+    killed: bool,
+    arguments: Vec<String>,
+    dir: TempDir,
+}
+
+impl Redis {
+    /// `options` are the server's own, such as `["--appendonly", "yes"]`. Without any, it persists nothing.
+    pub fn start(options: &[&str]) -> Self {
+        let defaults = ["--save", "", "--repl-diskless-sync-delay", "0"];
+        Self::start_in(TempDir::new().unwrap(), &[&defaults, options].concat())
+    }
+
+    /// A Sentinel with these lines in its configuration file.
+    pub fn sentinel(configuration: &str) -> Self {
+        let dir = TempDir::new().unwrap();
+        let file = dir.path().join("sentinel.conf");
+        fs::write(&file, configuration).unwrap();
+        Self::start_in(dir, &[file.to_str().unwrap(), "--sentinel"])
+    }
+
+    fn start_in(dir: TempDir, arguments: &[&str]) -> Self {
+        let arguments: Vec<_> = arguments.iter().map(ToString::to_string).collect();
+        // Another run of the suite can take a port between its choice and its use.
+        let (port, process) = (0..3)
+            .map(|_| free_port())
+            .find_map(|port| Some((port, launch(port, &dir, &arguments)?)))
+            .expect("Redis did not start");
+        Self { process, port, killed: false, arguments, dir }
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://{}", self.address())
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        self.process.signal(signal);
+    }
+
+    pub fn kill(&mut self) {
+        self.process.signal(Signal::KILL);
+        self.process.wait();
+        self.killed = true;
+    }
+
+    /// Starts it again after it has ended, on the same port and folder.
+    pub fn revive(&mut self) {
+        self.process = launch(self.port, &self.dir, &self.arguments).expect("Redis did not start again");
+        self.killed = false;
+    }
+
+    pub fn is_primary(&self) -> bool {
+        !self.killed && self.info("role") == "master"
+    }
+
+    /// One figure of INFO, or nothing.
+    pub fn info(&self, name: &str) -> String {
+        self.call::<InfoDict>(&["INFO"]).get(name).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn configure(&self, name: &str, value: &str) {
+        self.call::<()>(&["CONFIG", "SET", name, value]);
+    }
+
+    pub fn connect(&self) -> Connection {
+        let connection = Client::open(self.url()).unwrap().get_connection_with_timeout(PATIENCE).unwrap();
+        connection.set_read_timeout(Some(PATIENCE)).unwrap();
+        connection
+    }
+
+    #[track_caller]
+    pub fn call<T: FromRedisValue>(&self, words: &[&str]) -> T {
+        match redis::cmd(words[0]).arg(&words[1..]).query(&mut self.connect()) {
+            Ok(reply) => reply,
+            Err(error) => panic!("{words:?}: {error}"),
+        }
+    }
+
+    /// In order. It scans, so that it works where KEYS is denied.
+    pub fn keys(&self, pattern: &str) -> Vec<String> {
+        let (mut cursor, mut keys) = ("0".to_owned(), Vec::new());
+        loop {
+            let (next, page): (String, Vec<String>) = self.call(&["SCAN", &cursor, "MATCH", pattern, "COUNT", "10000"]);
+            keys.extend(page);
+            if next == "0" {
+                keys.sort();
+                keys.dedup();
+                return keys;
+            }
+            cursor = next;
+        }
+    }
+
+    pub fn keys_without_expiry(&self) -> Vec<String> {
+        let mut connection = self.connect();
+        let mut lasts = |key: &String| redis::cmd("TTL").arg(key).query::<i64>(&mut connection).unwrap() == -1;
+        self.keys("*").into_iter().filter(|key| lasts(key)).collect()
+    }
+
+    /// Makes writes wait, while everything else is still answered.
+    pub fn pause_writes(&self, pause: Duration) {
+        self.call::<()>(&["CLIENT", "PAUSE", &pause.as_millis().to_string(), "WRITE"]);
+    }
+}
+
+fn launch(port: u16, dir: &TempDir, arguments: &[String]) -> Option<Process> {
+    let mut command = Command::new(env::var_os("REDIS_SERVER").unwrap_or("redis-server".into()));
+    command.args(arguments).args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--dir"]).arg(dir.path());
+    let mut process = Process::spawn(&mut command);
+    // The log, not a PING: whatever answers on the port may not be this server.
+    let ready = wait_for("Redis to start", || match process.status() {
+        Some(_) => Some(false),
+        None => ["Ready to accept connections", "+monitor"]
+            .iter()
+            .any(|sign| process.stdout().contains(sign))
+            .then_some(true),
+    });
+    if !ready {
+        eprintln!("{}{}", process.stdout(), process.stderr());
+    }
+    ready.then_some(process)
+}

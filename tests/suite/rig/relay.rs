@@ -1,0 +1,118 @@
+//! The network between a daemon and its Redis, with the faults that a network has.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Weak};
+use std::thread::{self, JoinHandle};
+
+use parking_lot::Mutex;
+
+use super::Redis;
+
+pub struct Relay {
+    address: SocketAddr,
+    route: Arc<Mutex<Route>>,
+}
+
+struct Route {
+    target: String,
+    links: Vec<Link>,
+}
+
+struct Link {
+    upstream: Arc<Mutex<Upstream>>,
+    replies: JoinHandle<()>,
+}
+
+struct Upstream {
+    server: TcpStream,
+    /// How many more reads from the client are passed on.
+    allowance: usize,
+    held: Vec<u8>,
+}
+
+impl Relay {
+    pub fn to(server: &Redis) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let route = Arc::new(Mutex::new(Route { target: server.address(), links: Vec::new() }));
+        let relay = Self { address: listener.local_addr().unwrap(), route };
+        let route = Arc::downgrade(&relay.route);
+        thread::spawn(move || accept(&listener, &route));
+        relay
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://{}", self.address)
+    }
+
+    /// Sends new connections elsewhere, as a changed DNS name does. Open ones stay where they are.
+    pub fn redirect(&self, server: &Redis) {
+        self.route.lock().target = server.address();
+    }
+
+    /// Each open connection carries this many more requests, then goes silent without closing. New ones work.
+    pub fn silence_after(&self, requests: usize) {
+        self.route.lock().links.iter().for_each(|link| link.upstream.lock().allowance = requests);
+    }
+
+    /// Delivers what the silent connections swallowed, waits until Redis has dealt with it, and returns it.
+    pub fn deliver_late(&self) -> Vec<u8> {
+        let silent = |link: &mut Link| !link.upstream.lock().held.is_empty();
+        let links: Vec<_> = self.route.lock().links.extract_if(.., silent).collect();
+        let mut delivered = Vec::new();
+        for Link { upstream, replies } in links {
+            let Upstream { server, held, .. } = &mut *upstream.lock();
+            // Redis may have closed the connection, which is one way to be safe from it.
+            _ = server.write_all(held).and_then(|()| server.shutdown(Shutdown::Write));
+            replies.join().unwrap();
+            delivered.append(held);
+        }
+        delivered
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.route = Arc::new(Mutex::new(Route { target: String::new(), links: Vec::new() }));
+        // Wakes the listener, which finds its route gone.
+        _ = TcpStream::connect(self.address);
+    }
+}
+
+fn accept(listener: &TcpListener, route: &Weak<Mutex<Route>>) {
+    while let (Ok((client, _)), Some(route)) = (listener.accept(), route.upgrade()) {
+        let mut route = route.lock();
+        if let Ok(link) = link(client, &route.target) {
+            route.links.push(link);
+        }
+    }
+}
+
+fn link(mut client: TcpStream, target: &str) -> io::Result<Link> {
+    let server = TcpStream::connect(target)?;
+    let (mut from_server, mut to_client) = (server.try_clone()?, client.try_clone()?);
+    let replies = thread::spawn(move || {
+        _ = io::copy(&mut from_server, &mut to_client);
+        _ = io::copy(&mut from_server, &mut io::sink());
+        _ = to_client.shutdown(Shutdown::Both);
+    });
+    let upstream = Arc::new(Mutex::new(Upstream { server, allowance: usize::MAX, held: Vec::new() }));
+    let link = Link { upstream: upstream.clone(), replies };
+    thread::spawn(move || {
+        let mut buffer = vec![0; 1 << 16];
+        while let Ok(length @ 1..) = client.read(&mut buffer) {
+            let mut upstream = upstream.lock();
+            if upstream.allowance == 0 {
+                upstream.held.extend(&buffer[..length]);
+            } else {
+                upstream.allowance -= 1;
+                _ = upstream.server.write_all(&buffer[..length]);
+            }
+        }
+        let upstream = upstream.lock();
+        if upstream.held.is_empty() {
+            _ = upstream.server.shutdown(Shutdown::Write);
+        }
+    });
+    Ok(link)
+}

@@ -1,0 +1,109 @@
+//! Joins servers into replication groups and Clusters.
+
+use super::{Redis, eventually, free_port};
+
+pub const SENTINEL_NAME: &str = "suite";
+const SLOTS: usize = 16_384;
+const PRIMARIES: usize = 3;
+
+/// A primary, then its replicas.
+pub fn replicated(replicas: usize, options: &[&str]) -> Vec<Redis> {
+    let servers: Vec<_> = (0..=replicas).map(|_| Redis::start(options)).collect();
+    servers[1..].iter().for_each(|replica| follow(replica, &servers[0]));
+    servers
+}
+
+pub fn follow(replica: &Redis, primary: &Redis) {
+    replica.call::<()>(&["REPLICAOF", "127.0.0.1", &primary.port.to_string()]);
+    wait_until_in_step(replica);
+}
+
+pub fn wait_until_in_step(replica: &Redis) {
+    eventually("a replica to be in step", || replica.info("master_link_status") == "up");
+}
+
+/// A Sentinel that knows the primary and its replicas, and fails over by itself.
+pub fn watch(servers: &[Redis]) -> Redis {
+    let sentinel = Redis::sentinel(&format!(
+        "sentinel monitor {SENTINEL_NAME} 127.0.0.1 {} 1\n\
+         sentinel down-after-milliseconds {SENTINEL_NAME} 2000\n\
+         sentinel failover-timeout {SENTINEL_NAME} 5000\n",
+        servers[0].port
+    ));
+    eventually("Sentinel to know the replicas", || {
+        let replicas: Vec<redis::Value> = sentinel.call(&["SENTINEL", "REPLICAS", SENTINEL_NAME]);
+        replicas.len() == servers.len() - 1
+    });
+    sentinel
+}
+
+/// Three primaries with equal shares of the slots, then their replicas: node `n` follows node `n % 3`.
+pub fn cluster(replicas: usize, options: &[&str]) -> Vec<Redis> {
+    let (mut nodes, mut buses) = (Vec::<Redis>::new(), Vec::<String>::new());
+    for n in 0..PRIMARIES * (1 + replicas) {
+        let bus = free_port().to_string();
+        let node = Redis::start(&[&["--cluster-enabled", "yes", "--cluster-port", &bus], options].concat());
+        node.call::<()>(&["CLUSTER", "SET-CONFIG-EPOCH", &(n + 1).to_string()]);
+        if n < PRIMARIES {
+            let [first, last] = [n * SLOTS / PRIMARIES, (n + 1) * SLOTS / PRIMARIES - 1].map(|slot| slot.to_string());
+            node.call::<()>(&["CLUSTER", "ADDSLOTSRANGE", &first, &last]);
+        }
+        // Introducing every pair is quicker than gossip.
+        for (other, bus) in nodes.iter().zip(&buses) {
+            node.call::<()>(&["CLUSTER", "MEET", "127.0.0.1", &other.port.to_string(), bus]);
+        }
+        nodes.push(node);
+        buses.push(bus);
+    }
+    wait_until_whole(&nodes);
+    for (n, replica) in nodes.iter().enumerate().skip(PRIMARIES) {
+        replica.call::<()>(&["CLUSTER", "REPLICATE", &node_id(&nodes[n % PRIMARIES])]);
+    }
+    nodes[PRIMARIES..].iter().for_each(wait_until_in_step);
+    for node in &nodes {
+        let known = || node.call::<String>(&["CLUSTER", "NODES"]).matches("slave").count();
+        eventually("every node to know the replicas", || known() == PRIMARIES * replicas);
+    }
+    nodes
+}
+
+pub fn node_id(node: &Redis) -> String {
+    node.call(&["CLUSTER", "MYID"])
+}
+
+/// Waits until those of the servers that are Cluster nodes serve requests.
+pub fn wait_until_whole(servers: &[Redis]) {
+    for node in servers.iter().filter(|server| server.info("cluster_enabled") == "1") {
+        eventually("the Cluster to be up", || node.call::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok"));
+    }
+}
+
+/// The slots in which a node has keys, in order.
+pub fn slots_in_use(node: &Redis) -> Vec<String> {
+    let mut lookups = redis::pipe();
+    node.keys("*").iter().for_each(|key| _ = lookups.cmd("CLUSTER").arg("KEYSLOT").arg(key));
+    let mut slots: Vec<u16> = lookups.query(&mut node.connect()).unwrap();
+    slots.sort_unstable();
+    slots.dedup();
+    slots.iter().map(ToString::to_string).collect()
+}
+
+/// Moves a slot as `redis-cli --cluster reshard` does, a few keys at a time, calling `between` after each step.
+pub fn move_slot(slot: &str, from: &Redis, to: &Redis, mut between: impl FnMut()) {
+    to.call::<()>(&["CLUSTER", "SETSLOT", slot, "IMPORTING", &node_id(from)]);
+    from.call::<()>(&["CLUSTER", "SETSLOT", slot, "MIGRATING", &node_id(to)]);
+    loop {
+        between();
+        let keys: Vec<String> = from.call(&["CLUSTER", "GETKEYSINSLOT", slot, "3"]);
+        if keys.is_empty() {
+            break;
+        }
+        let port = to.port.to_string();
+        let mut migrate = vec!["MIGRATE", "127.0.0.1", &port, "", "0", "20000", "KEYS"];
+        migrate.extend(keys.iter().map(String::as_str));
+        from.call::<()>(&migrate);
+    }
+    for node in [to, from] {
+        node.call::<()>(&["CLUSTER", "SETSLOT", slot, "NODE", &node_id(to)]);
+    }
+}

@@ -1,0 +1,92 @@
+//! What is particular to Sentinel and Cluster. Their failovers under load are in the `faults` tests.
+
+use std::collections::BTreeSet;
+
+use regex::Regex;
+use serde_json::json;
+
+use crate::rig::topology::{self, SENTINEL_NAME};
+use crate::rig::{Redis, Store, eventually, fleet, recent};
+
+#[test]
+fn a_cluster_is_filled_evenly_under_a_fixed_number_of_tags() {
+    let store = Store::cluster(0, &[]);
+    let daemon = store.daemon(&[]);
+    daemon.write(fleet(3000, 1, recent()));
+    assert_eq!(daemon.points("m").len(), 3000);
+    let (keys, tagged) = (store.keys("*"), Regex::new(r"^ts:\{(\d+)\}:[^{}]+$").unwrap());
+    let tag = |key: &String| tagged.captures(key).unwrap_or_else(|| panic!("{key} has no tag"))[1].to_owned();
+    assert_eq!(keys.iter().filter(|key| *key != "ts:meta").map(tag).collect::<BTreeSet<_>>().len(), 32);
+    for node in &store.servers {
+        let share = node.keys("*").len() as f64 / keys.len() as f64;
+        assert!((0.28..0.39).contains(&share), "a node has {share} of the keys");
+    }
+    store.assert_only_meta_lasts();
+}
+
+#[test]
+fn points_merge_and_keys_expire_across_moves_of_their_slot() {
+    let (store, time) = (Store::cluster(0, &[]), recent());
+    let daemon = store.daemon(&[]);
+    daemon.write(fleet(100, 1, time));
+    for slot in topology::slots_in_use(&store.servers[0]) {
+        topology::move_slot(&slot, &store.servers[0], &store.servers[1], || ());
+    }
+    daemon.write(fleet(200, 2, time).replace(" n=", " k="));
+    let fields = daemon.fields("m");
+    let count = |expected| fields.iter().filter(|found| **found == expected).count();
+    assert_eq!([count(json!({"n": 1, "k": 2})), count(json!({"k": 2}))], [100, 100]);
+    assert_eq!(store.servers[0].keys("*"), [""; 0]);
+    store.assert_only_meta_lasts();
+}
+
+#[test]
+fn a_cluster_is_found_through_a_seed_when_the_first_node_is_down() {
+    let (store, mut gone) = (Store::cluster(0, &[]), Redis::start(&[]));
+    gone.kill();
+    let daemon = store.daemon(&[("redis.url", &gone.url()), ("redis.seeds", &store.servers[2].address())]);
+    daemon.write(fleet(100, 1, recent()));
+    assert_eq!(daemon.points("m").len(), 100);
+}
+
+#[test]
+fn sentinels_are_tried_in_turn_with_their_own_credentials() {
+    let (store, mut gone) =
+        (Store::sentinel(0, &["--user", "writer", "on", ">data", "~*", "+@all"]), Redis::start(&[]));
+    gone.kill();
+    let sentinel = &store.sentinels[0];
+    sentinel.call::<()>(&["ACL", "SETUSER", "default", ">watch"]);
+    let sentinels = format!("{}, redis://:watch@{}", gone.url(), sentinel.address());
+    let url = format!("redis://writer:data@{}/2", gone.address());
+    let daemon = store.daemon(&[("redis.sentinels", &sentinels), ("redis.url", &url)]);
+    daemon.write("m n=1i");
+    assert_eq!(daemon.points("m").len(), 1);
+    crate::rig::assert_mentions(&store.redis().call::<String>(&["CLIENT", "LIST"]), &["db=2", "user=writer"]);
+}
+
+#[test]
+fn a_name_that_the_sentinels_do_not_know_is_logged() {
+    let store = Store::sentinel(0, &[]);
+    let daemon = store.launch(&[("redis.sentinel_name", "misspelt")]);
+    daemon.logged(&["misspelt"]);
+    daemon.get("/ready").asks_for_retry();
+}
+
+#[test]
+fn it_follows_a_failover_that_leaves_the_old_primary_running() {
+    let (store, time) = (Store::sentinel(1, &[]), recent());
+    let daemon = store.daemon(&[]);
+    daemon.write(fleet(100, 1, time));
+    let mut failover = redis::cmd("SENTINEL");
+    failover.arg("FAILOVER").arg(SENTINEL_NAME);
+    eventually("the failover to begin", || failover.exec(&mut store.sentinels[0].connect()).is_ok());
+    eventually("the new primary to be announced", || {
+        let (_, port): (String, u16) = store.sentinels[0].call(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", SENTINEL_NAME]);
+        port == store.servers[1].port
+    });
+    // Sentinel would do this itself, some seconds later.
+    topology::follow(&store.servers[0], &store.servers[1]);
+    daemon.write_patiently(fleet(100, 2, time + 1));
+    assert_eq!(daemon.points("m").len(), 200);
+    store.assert_only_meta_lasts();
+}
