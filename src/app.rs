@@ -9,9 +9,10 @@ use tokio::net::{TcpListener, TcpSocket, UdpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tracing::info;
+use tracing::{info, warn};
 
-use crate::config::{Config, Listen, Optional};
+use crate::access::Access;
+use crate::config::{Config, ConfigError, Listen, Optional};
 use crate::ingest::Ingest;
 use crate::net::Serving;
 use crate::query::Queries;
@@ -35,6 +36,8 @@ pub enum AppError {
     #[error("setting spool.dir: {0}")]
     Spool(#[from] SpoolError),
     #[error(transparent)]
+    Setting(#[from] ConfigError),
+    #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
     Metrics(#[from] prometheus::Error),
@@ -48,10 +51,13 @@ pub async fn serve(config: Arc<Config>) -> Result<(), AppError> {
     _ = rlimit::increase_nofile_limit(u64::MAX);
 
     let metrics = Arc::new(Metrics::new()?);
+    let access = Arc::new(Access::new(&config)?);
+    tokio::spawn(access.clone().follow(metrics.clone()));
+    warn_if_exposed(&config);
     let store = Store::new(config.clone(), metrics.clone())?;
     let ingest = Arc::new(Ingest::start(&config, &metrics, &store)?);
     let serving =
-        Serving { config: config.clone(), metrics, stop: CancellationToken::new(), tasks: TaskTracker::new() };
+        Serving { config: config.clone(), metrics, access, stop: CancellationToken::new(), tasks: TaskTracker::new() };
 
     if let Some(listener) = bind("line.tcp", &config.line.tcp, tcp)? {
         serving.tasks.spawn(listen::serve_tcp(serving.clone(), listener, ingest.clone()));
@@ -77,6 +83,23 @@ pub async fn serve(config: Arc<Config>) -> Result<(), AppError> {
     // Whoever was still waiting has just been told.
     _ = tokio::time::timeout(Duration::from_millis(500), serving.tasks.wait()).await;
     outcome
+}
+
+fn warn_if_exposed(config: &Config) {
+    let listeners = config.entries().into_iter().filter_map(|(setting, value)| {
+        let is_listener = [".listen", ".tcp", ".udp"].iter().any(|kind| setting.ends_with(kind));
+        Some((setting, value.as_str()?.parse::<SocketAddr>().ok().filter(|_| is_listener)?))
+    });
+    for (setting, address) in listeners.filter(|(_, address)| !address.ip().to_canonical().is_loopback()) {
+        let is_raw = !setting.ends_with(".listen");
+        match (config.auth.is_on(), is_raw, config.auth.allowed_networks.0.is_empty()) {
+            (false, false, _) | (false, true, true) => {
+                warn!(setting, %address, "listening beyond loopback without auth: set auth.token or auth.tokens_file");
+            }
+            (true, true, true) => warn!(setting, %address, "only loopback may send here: set auth.allowed_networks"),
+            _ => {}
+        }
+    }
 }
 
 fn bind<T>(

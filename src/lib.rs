@@ -2,6 +2,7 @@
 //!
 //! The product is the `tidegate` binary; this library has no stable interface beyond running it.
 
+mod access;
 mod app;
 mod cli;
 mod codec;

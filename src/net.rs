@@ -1,5 +1,6 @@
-//! Accepts TCP connections, up to a limit, for any listener.
+//! What all listeners share: who may send to them, and the limit on TCP connections.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,27 +10,50 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::warn;
 
+use crate::access::Access;
 use crate::config::Config;
-use crate::telemetry::{Metrics, Throttle};
+use crate::telemetry::{Denial, Metrics, Throttle};
 
 /// What every listener runs under.
 #[derive(Clone)]
 pub struct Serving {
     pub config: Arc<Config>,
     pub metrics: Arc<Metrics>,
+    pub access: Arc<Access>,
     /// Once cancelled, listeners close, and connections finish what they have begun.
     pub stop: CancellationToken,
     pub tasks: TaskTracker,
 }
 
 impl Serving {
-    /// Serves each connection in a task of its own. One past the limit is sent `farewell` and closed.
+    /// Whether `peer` may send to a listener that cannot ask for a token. If not, that is counted and logged.
+    pub fn admits(&self, listener: &str, peer: SocketAddr) -> bool {
+        let allowed = self.config.auth.allows(peer.ip());
+        if !allowed {
+            self.metrics.deny(listener, Denial::Network, Some(peer), "the sender is not in auth.allowed_networks");
+        }
+        allowed
+    }
+
+    /// Serves each connection from an allowed network in a task of its own, and closes the others.
     pub async fn accept<F: Future<Output = ()> + Send + 'static>(
         &self,
         name: &'static str,
         listener: TcpListener,
         farewell: &[u8],
         serve: impl Fn(TcpStream) -> F,
+    ) {
+        self.accept_if(name, listener, farewell, |peer| self.admits(name, peer), |stream, _| serve(stream)).await;
+    }
+
+    /// Serves each connection that is `welcome`. One past the limit is sent `farewell` and closed.
+    pub async fn accept_if<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        name: &'static str,
+        listener: TcpListener,
+        farewell: &[u8],
+        welcome: impl Fn(SocketAddr) -> bool,
+        serve: impl Fn(TcpStream, SocketAddr) -> F,
     ) {
         let (places, log) =
             (Arc::new(Semaphore::new(self.config.limits.connections.get().min(1 << 24))), Throttle::default());
@@ -42,8 +66,9 @@ impl Serving {
         };
         while let Some(accepted) = self.stop.run_until_cancelled(listener.accept()).await {
             match (accepted, places.clone().try_acquire_owned()) {
-                (Ok((stream, _)), Ok(place)) => {
-                    let (serving, open) = (serve(stream), open.clone());
+                (Ok((_, peer)), _) if !welcome(peer) => {}
+                (Ok((stream, peer)), Ok(place)) => {
+                    let (serving, open) = (serve(stream, peer), open.clone());
                     open.inc();
                     self.tasks.spawn(async move {
                         serving.await;

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use super::Outcome;
+use crate::access::Access;
 use crate::config::Config;
 use crate::store::Store;
 use crate::telemetry::Metrics;
@@ -19,6 +20,7 @@ pub struct Arguments {
 pub fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
     // The rest of redis.url, and the CA file, are checked on the way.
     Store::new(config.clone(), Arc::new(Metrics::new()?))?;
+    Access::new(config)?;
     if arguments.json {
         writeln!(stdout(), "{}", serde_json::to_string_pretty(&**config)?)?;
     } else {

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check_config;
+mod client;
 mod health;
 
 use std::error::Error;

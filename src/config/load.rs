@@ -21,6 +21,12 @@ pub enum ConfigError {
     Underscore(String, String),
 }
 
+impl ConfigError {
+    pub fn value(setting: &str, cause: impl ToString) -> Self {
+        Self::Value { setting: setting.into(), cause: cause.to_string() }
+    }
+}
+
 impl Config {
     pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
         let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
@@ -48,7 +54,10 @@ impl Config {
             .map_err(|error| unusable(without_source_lines(&error.to_string())))?;
         let config: Self = serde_path_to_error::deserialize(merged).map_err(|error| {
             let setting = error.path().to_string();
+            let is_section = serde_json::to_value(Self::default()).is_ok_and(|all| all.get(&setting).is_some());
             let cause = match error.into_inner() {
+                // Serde would quote the value, and `redis = "..."` or `auth = "..."` holds a secret.
+                _ if is_section => format!("it is a section: put its settings under [{setting}]"),
                 config::ConfigError::At { error, .. } => error.to_string(),
                 other => other.to_string(),
             };
@@ -66,6 +75,12 @@ impl Config {
         };
         sections.into_iter().flat_map(of_section).collect()
     }
+}
+
+/// For other files that hold secrets: an error does not quote the text.
+pub fn parse_toml(text: &str) -> Result<serde_json::Map<String, Value>, String> {
+    let parsed = config::Config::builder().add_source(File::from_str(text, FileFormat::Toml)).build();
+    parsed.and_then(config::Config::try_deserialize).map_err(|error| without_source_lines(&error.to_string()))
 }
 
 /// A TOML error quotes the line at fault, which may hold a password.

@@ -1,12 +1,15 @@
 //! The settings: their types, their defaults and the rules between them. config/tidegate.toml describes each.
 
+mod access;
 mod load;
 mod values;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-pub use load::ConfigError;
+use access::Network;
+pub use access::Secret;
+pub use load::{ConfigError, parse_toml};
 use serde::{Deserialize, Serialize};
 use values::Prefix;
 pub use values::{HostPort, List, Listen, Optional, RedisUrl, Size, Span};
@@ -41,6 +44,8 @@ pub struct Config {
     pub flush: Flush,
     pub clock: Clock,
     pub spool: Spool,
+    pub auth: Auth,
+    pub quota: Quota,
     pub limits: Limits,
     pub query: Query,
     pub log: Log,
@@ -57,6 +62,8 @@ section!(Redis {
 
 section!(Http {
     listen: Optional<Listen> = Listen::loopback(8086),
+    tls_cert_file: Optional<PathBuf> = Optional(None),
+    tls_key_file: Optional<PathBuf> = Optional(None),
 });
 
 section!(Line {
@@ -79,6 +86,21 @@ section!(Clock {
 section!(Spool {
     dir: Optional<PathBuf> = Optional(None),
     max_size: Size = Size::mib(1024),
+});
+
+section!(Auth {
+    token: Optional<Secret> = Optional(None),
+    tokens_file: Optional<PathBuf> = Optional(None),
+    allowed_networks: List<Network> = List::default(),
+});
+
+section!(Quota {
+    points: u64 = 0,
+    window: Span = Span::minutes(1),
+    sliding: bool = true,
+    series: u64 = 0,
+    series_per_metric: u64 = 0,
+    series_idle: Span = Span::minutes(60),
 });
 
 section!(Limits {
@@ -152,6 +174,19 @@ impl Config {
             self.flush.interval.get() + self.flush.jitter.get() <= Span::seconds(2).get(),
             "flush.interval",
             "and flush.jitter must not add up to more than 2s, or agents would time out waiting for their reply",
+        )?;
+        for (setting, span) in [("quota.window", self.quota.window), ("quota.series_idle", self.quota.series_idle)] {
+            require(span >= Span::seconds(1), setting, "must be at least 1s")?;
+        }
+        require(
+            self.quota.points == 0 || self.auth.is_on(),
+            "quota.points",
+            "is counted for each token, so it needs auth.token or auth.tokens_file",
+        )?;
+        require(
+            self.http.tls_cert_file.get().is_some() == self.http.tls_key_file.get().is_some(),
+            "http.tls_cert_file",
+            "and http.tls_key_file must be set together",
         )?;
         let Limits { body, bodies, queue, .. } = self.limits;
         require((1..=Size::mib(1024).bytes()).contains(&body.bytes()), "limits.body", "must be from 1B to 1GiB")?;

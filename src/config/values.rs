@@ -289,8 +289,13 @@ impl Display for RedisUrl {
         let mut url = Url::parse(&self.0).map_err(|_| fmt::Error)?;
         if url.password().is_some() {
             url.set_password(Some(HIDDEN)).map_err(|()| fmt::Error)?;
+        } else if !url.username().is_empty() {
+            // redis-cli reads `redis://secret@host` as a password, so people write it.
+            url.set_username(HIDDEN).map_err(|()| fmt::Error)?;
         }
-        let hide = |(name, value): (String, String)| if name == "pass" { (name, HIDDEN.into()) } else { (name, value) };
+        let hide = |(name, value): (String, String)| {
+            if name.starts_with("pass") { (name, HIDDEN.into()) } else { (name, value) }
+        };
         let pairs: Vec<_> = url.query_pairs().into_owned().map(hide).collect();
         if !pairs.is_empty() {
             url.query_pairs_mut().clear().extend_pairs(pairs);
@@ -314,6 +319,7 @@ mod tests {
         let shown = |text: &str| text.parse::<RedisUrl>().map(|url| url.to_string()).ok();
         assert_eq!(shown("rediss://me:hunter2@db:1/3").unwrap(), "rediss://me:***@db:1/3");
         assert_eq!(shown("unix:///r.sock?db=1&pass=hunter2").unwrap(), "unix:///r.sock?db=1&pass=***");
+        assert_eq!(shown("redis://hunter2@db?password=hunter2").unwrap(), "redis://***@db?password=***");
         assert_eq!(shown("redis://me:12/34@db"), None);
         assert_eq!(shown("redis://me:12#34@db"), None);
     }

@@ -2,6 +2,7 @@
 
 mod body;
 mod error;
+mod guard;
 mod influx;
 mod parameters;
 mod read;

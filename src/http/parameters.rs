@@ -23,7 +23,8 @@ impl Parameters {
 
     /// A misspelt parameter would otherwise give a plausible, wrong answer.
     pub fn allow_only(self, known: &[&str]) -> Result<Self, ApiError> {
-        match self.0.iter().find(|(name, _)| !known.contains(&name.as_str())) {
+        // `u` and `p` are Influx's credentials, which any route takes.
+        match self.0.iter().find(|(name, _)| !known.contains(&name.as_str()) && name != "u" && name != "p") {
             Some((name, _)) => {
                 Err(ApiError::bad_request(format!("parameter {} is not one of {}", excerpt(name), known.join(", "))))
             }

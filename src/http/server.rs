@@ -1,16 +1,24 @@
-//! Runs HTTP/1.1 on each connection, with the timeouts that axum's own server lacks.
+//! Runs HTTP/1.1 on each connection, with TLS if it is on and the timeouts that axum's own server lacks.
 
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
 use axum::Router;
+use axum::middleware::from_fn_with_state;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::io::{AsyncWriteExt, copy, sink};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy, sink};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 
+use super::guard::guard;
 use crate::net::Serving;
+use crate::telemetry::Denial;
 
 /// Bounds a request's headers, and what each connection buffers.
 const BUFFER_BYTES: usize = 32 << 10;
@@ -18,29 +26,70 @@ const LINGER: Duration = Duration::from_secs(2);
 const TOO_MANY: &str = "HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\n\
                         content-type: application/json\r\ncontent-length: 39\r\n\r\n\
                         {\"error\":\"limits.connections are open\"}";
+const NOT_TLS: &str = "HTTP/1.1 400 Bad Request\r\nconnection: close\r\n\
+                       content-type: application/json\r\ncontent-length: 47\r\n\r\n\
+                       {\"error\":\"this port expects TLS: use https://\"}";
 
-pub async fn run(serving: Serving, listener: TcpListener, routes: Router) {
-    serving
-        .accept("http", listener, TOO_MANY.as_bytes(), |stream| converse(serving.clone(), stream, routes.clone()))
-        .await;
+pub async fn run(serving: Serving, listener: TcpListener, mut routes: Router) {
+    // Here, where the router is complete, so that no route can be added outside it.
+    if serving.config.auth.is_on() {
+        routes = routes.layer(from_fn_with_state(serving.clone(), guard));
+    }
+    let farewell = if serving.access.tls().is_some() { "" } else { TOO_MANY };
+    let connect = |stream, peer| connect(serving.clone(), stream, peer, routes.clone());
+    serving.accept_if("http", listener, farewell.as_bytes(), |_| true, connect).await;
 }
 
-async fn converse(serving: Serving, mut stream: TcpStream, routes: Router) {
+async fn connect(serving: Serving, mut stream: TcpStream, peer: SocketAddr, routes: Router) {
     let patience = serving.config.limits.client_timeout.get();
     _ = stream.set_nodelay(true);
     // Ends the connection of a client that does not take its reply.
     #[cfg(target_os = "linux")]
     let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(patience));
-    {
-        let mut server = http1::Builder::new();
-        server.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(BUFFER_BYTES);
-        let mut connection = pin!(server.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(routes)));
-        if serving.stop.run_until_cancelled(connection.as_mut()).await.is_none() {
-            connection.as_mut().graceful_shutdown();
-            _ = connection.await;
+    if let Some(tls) = serving.access.tls() {
+        let handshake = timeout(patience, shake_hands(&serving, &tls, &mut stream, peer));
+        if let Some(Ok(Some(mut secured))) = serving.stop.run_until_cancelled(handshake).await {
+            converse(&serving, &mut secured, peer, routes).await;
+            _ = timeout(patience, secured.shutdown()).await;
         }
+    } else {
+        converse(&serving, &mut stream, peer, routes).await;
     }
     // Closing with a refused body unread would reset the connection, and the client would never see why.
     _ = stream.shutdown().await;
-    _ = serving.stop.run_until_cancelled(tokio::time::timeout(LINGER, copy(&mut stream, &mut sink()))).await;
+    _ = serving.stop.run_until_cancelled(timeout(LINGER, copy(&mut stream, &mut sink()))).await;
+}
+
+async fn shake_hands<'a>(
+    serving: &Serving,
+    tls: &TlsAcceptor,
+    stream: &'a mut TcpStream,
+    peer: SocketAddr,
+) -> Option<TlsStream<&'a mut TcpStream>> {
+    let deny = |cause: String| serving.metrics.deny("http", Denial::Tls, Some(peer), cause);
+    let mut first = [0];
+    // A balancer's check connects and says nothing.
+    stream.peek(&mut first).await.ok().filter(|&read| read > 0)?;
+    if first[0].is_ascii_uppercase() {
+        deny("plain HTTP came to a port that expects TLS".into());
+        _ = stream.write_all(NOT_TLS.as_bytes()).await;
+        return None;
+    }
+    tls.accept(stream).await.inspect_err(|error| deny(format!("the TLS handshake failed: {error}"))).ok()
+}
+
+async fn converse(serving: &Serving, stream: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr, routes: Router) {
+    let routes = TowerToHyperService::new(routes);
+    let answer = service_fn(|mut request| {
+        request.extensions_mut().insert(peer);
+        routes.call(request)
+    });
+    let mut server = http1::Builder::new();
+    server.timer(TokioTimer::new()).max_buf_size(BUFFER_BYTES);
+    server.header_read_timeout(serving.config.limits.client_timeout.get());
+    let mut connection = pin!(server.serve_connection(TokioIo::new(stream), answer));
+    if serving.stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        _ = connection.await;
+    }
 }

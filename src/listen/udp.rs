@@ -19,16 +19,18 @@ pub async fn serve_udp(serving: Serving, socket: UdpSocket, ingest: Arc<Ingest>)
     let receive = async {
         let mut datagram = vec![0; LARGEST_DATAGRAM];
         loop {
-            let length = match serving.stop.run_until_cancelled(socket.recv(&mut datagram)).await {
-                Some(Ok(length)) => length,
+            let (length, peer) = match serving.stop.run_until_cancelled(socket.recv_from(&mut datagram)).await {
+                Some(Ok(received)) => received,
                 Some(Err(_)) => continue,
                 // Stopping: first what the kernel already has.
-                None => match socket.try_recv(&mut datagram) {
-                    Ok(length) => length,
+                None => match socket.try_recv_from(&mut datagram) {
+                    Ok(received) => received,
                     Err(_) => break,
                 },
             };
-            _ = ingest.write(LineParser::new(&datagram[..length], None), length, origin).await;
+            if serving.admits("line.udp", peer) {
+                _ = ingest.write(LineParser::new(&datagram[..length], None), length, origin).await;
+            }
             tokio::task::consume_budget().await;
         }
     };

@@ -1,6 +1,7 @@
 //! The daemon's own metrics. Their names are a public interface: docs/monitoring.md lists them.
 
 use std::fmt::Display;
+use std::net::SocketAddr;
 
 use prometheus::core::Collector;
 use prometheus::{
@@ -31,6 +32,19 @@ impl Protocol {
     const ALL: &[Self] = &[Self::JSON, Self::LINE_HTTP, Self::LINE_TCP, Self::LINE_UDP, Self::SPOOL];
 }
 
+/// Why a client was turned away before anything of its input was read.
+#[derive(Clone, Copy)]
+pub enum Denial {
+    NoToken,
+    WrongToken,
+    Scope,
+    Network,
+    Tls,
+}
+
+/// The `reason` label of each.
+const DENIALS: [&str; 5] = ["no_token", "wrong_token", "scope", "network", "tls"];
+
 pub struct Metrics {
     registry: Registry,
     refused: IntCounterVec,
@@ -48,6 +62,9 @@ pub struct Metrics {
     pub request_duration: HistogramVec,
     pub connections: IntGaugeVec,
     pub connections_refused: IntCounterVec,
+    denied: IntCounterVec,
+    denial_logs: [Throttle; DENIALS.len()],
+    pub reload_failing: IntGaugeVec,
     pub udp_dropped: IntCounter,
     pub spool_bytes: IntGauge,
     pub spool_max_bytes: IntGauge,
@@ -94,6 +111,9 @@ impl Metrics {
             request_duration: register(&registry, HistogramVec::new(requests, &["route", "status"]))?,
             connections: gauges("connections", "listener", "Open client connections.")?,
             connections_refused: counters("connections_refused_total", &["listener"], "Connections past the limit.")?,
+            denied: counters("access_denied_total", &["listener", "reason"], "Clients that were turned away.")?,
+            denial_logs: Default::default(),
+            reload_failing: gauges("reload_failing", "setting", "Whether a changed file cannot be used.")?,
             udp_dropped: counter("udp_dropped_datagrams_total", "Datagrams that the kernel had no room for.")?,
             spool_bytes: gauge("spool_bytes", "Size of the spool.")?,
             spool_max_bytes: gauge("spool_max_bytes", "The most that the spool may hold; 0 without one.")?,
@@ -116,6 +136,7 @@ impl Metrics {
             }
         }
         metrics.redis_errors.with_label_values(&["connection"]);
+        metrics.denied.with_label_values(&["http", DENIALS[Denial::WrongToken as usize]]);
         Ok(metrics)
     }
 
@@ -124,6 +145,15 @@ impl Metrics {
         self.refused.with_label_values(&[protocol, reason.as_str()]).inc_by(points as u64);
         if let Some(suppressed) = self.refusal_logs[reason as usize].allow() {
             tracing::warn!(protocol, reason = reason.as_str(), points, suppressed, "refused: {cause}");
+        }
+    }
+
+    /// Counts a request, connection or datagram that was turned away, and logs why at a bounded rate.
+    pub fn deny(&self, listener: &str, denial: Denial, peer: Option<SocketAddr>, cause: impl Display) {
+        let reason = DENIALS[denial as usize];
+        self.denied.with_label_values(&[listener, reason]).inc();
+        if let Some(suppressed) = self.denial_logs[denial as usize].allow() {
+            tracing::warn!(listener, reason, peer = peer.map(tracing::field::display), suppressed, "denied: {cause}");
         }
     }
 

@@ -4,4 +4,4 @@ mod log;
 mod metrics;
 
 pub use log::{Throttle, start_log};
-pub use metrics::{Metrics, Protocol};
+pub use metrics::{Denial, Metrics, Protocol};

@@ -1,11 +1,9 @@
 //! Ways in to Redis: users, TLS and Unix sockets.
 
-use std::process::Command;
-
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::rig::{Daemon, Store, assert_mentions, eventually, fleet, free_port, recent, run};
+use crate::rig::{Authority, Daemon, Store, assert_mentions, eventually, fleet, free_port, recent, run};
 
 /// Writes, merges and reads.
 #[track_caller]
@@ -72,27 +70,7 @@ fn a_unix_socket_works() {
     exercise(&store.daemon(&[("redis.url", &format!("unix://{socket}"))]));
 }
 
-/// A private CA, and a certificate from it for 127.0.0.1.
-struct Authority(TempDir);
-
 impl Authority {
-    fn new() -> Self {
-        let dir = TempDir::new().unwrap();
-        for subject in [
-            "-subj /CN=authority -keyout ca.key -out ca.pem",
-            "-subj /CN=redis -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
-             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
-        ] {
-            let request = format!("req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 {subject}");
-            run(Command::new("openssl").args(request.split_whitespace()).current_dir(&dir)).succeeded();
-        }
-        Self(dir)
-    }
-
-    fn file(&self, name: &str) -> String {
-        self.0.path().join(name).to_str().unwrap().to_owned()
-    }
-
     /// A store that also listens with TLS, and the port for that.
     fn store(&self) -> (Store, u16) {
         let (port, certificate, key) = (free_port(), self.file("server.pem"), self.file("server.key"));

@@ -7,6 +7,7 @@ mod rig;
 
 mod access;
 mod agents;
+mod auth;
 mod cases;
 mod clock;
 mod deploy;

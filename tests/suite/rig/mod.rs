@@ -7,6 +7,7 @@
 //! | `SUITE_TOPOLOGY` | `standalone` | its topology: also `sentinel` or `cluster` |
 //! | `SUITE_PYTHON` | | an interpreter with tests/agents/requirements.txt, for the ignored tests |
 
+mod authority;
 mod daemon;
 mod http;
 mod metrics;
@@ -24,6 +25,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 pub use rustix::process::Signal;
 
+pub use self::authority::Authority;
 pub use self::daemon::{Daemon, Settings, tidegate};
 pub use self::http::{encode, fleet, gzip};
 pub use self::points::{Point, assert_same_points};

@@ -1,0 +1,131 @@
+//! What the commands that talk to a daemon over HTTP share.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use ureq::Agent;
+use ureq::http::{Request, Response};
+use ureq::tls::{Certificate, TlsConfig};
+use url::Url;
+
+use crate::config::{Config, Secret};
+use crate::model::excerpt;
+
+#[derive(clap::Args, Default)]
+pub struct Arguments {
+    /// The daemon. For a private CA, set SSL_CERT_FILE [default: http.listen]
+    #[arg(long)]
+    url: Option<String>,
+    /// Other users can see arguments, so prefer TIDEGATE_AUTH__TOKEN [default: auth.token]
+    #[arg(long)]
+    token: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("http.listen is off, so there is no daemon to find")]
+    NoListener,
+    #[error("--url is not a URL such as http://127.0.0.1:8086, without a user or a password")]
+    Url,
+    #[error("--token: {0}")]
+    Token(&'static str),
+    #[error("no daemon answers at {url}: {cause}")]
+    Unreachable { url: String, cause: ureq::Error },
+}
+
+pub struct Client {
+    agent: Agent,
+    /// Without a last slash.
+    pub url: String,
+    token: Option<Secret>,
+}
+
+pub struct Reply {
+    pub status: u16,
+    /// The header `X-Tidegate-Corrected`.
+    pub corrected: u64,
+    pub body: Vec<u8>,
+}
+
+impl Client {
+    /// Each request may take as long as `patience`.
+    pub fn new(config: &Config, arguments: &Arguments, patience: Duration) -> Result<Self, ClientError> {
+        let token = arguments.token.as_ref().map(|token| token.trim().parse()).transpose();
+        let token = token.map_err(ClientError::Token)?.or_else(|| config.auth.token.get().cloned());
+        match &arguments.url {
+            Some(url) => Ok(Self::with(tidy(url).ok_or(ClientError::Url)?, token, true, patience)),
+            None => Self::local(config, token, patience),
+        }
+    }
+
+    /// For the daemon that runs with these same settings.
+    pub fn local(config: &Config, token: Option<Secret>, patience: Duration) -> Result<Self, ClientError> {
+        let mut address = config.http.listen.get().ok_or(ClientError::NoListener)?.0;
+        match address {
+            SocketAddr::V4(v4) if v4.ip().is_unspecified() => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+            SocketAddr::V6(v6) if v6.ip().is_unspecified() => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+            _ => {}
+        }
+        let scheme = if config.http.tls_cert_file.get().is_some() { "https" } else { "http" };
+        // The certificate names the service, not this address. That matters only if a token may leave the machine.
+        let verify = token.is_some() && !address.ip().is_loopback();
+        Ok(Self::with(format!("{scheme}://{address}"), token, verify, patience))
+    }
+
+    fn with(url: String, token: Option<Secret>, verify: bool, patience: Duration) -> Self {
+        let roots = if url.starts_with("https:") { rustls_native_certs::load_native_certs().certs } else { Vec::new() };
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .root_certs(roots.iter().map(|root| Certificate::from_der(root).to_owned()).into())
+            .disable_verification(!verify);
+        let agent = Agent::config_builder()
+            .tls_config(tls.build())
+            .proxy(None)
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .timeout_global(Some(patience))
+            .user_agent(concat!("tidegate/", env!("CARGO_PKG_VERSION")));
+        Self { agent: agent.build().into(), url, token }
+    }
+
+    /// `path` starts with a slash, and may have parameters.
+    pub fn get(&self, path: &str) -> Result<Reply, ClientError> {
+        self.send("GET", path, ())
+    }
+
+    pub fn post(&self, path: &str, body: &[u8]) -> Result<Reply, ClientError> {
+        self.send("POST", path, body)
+    }
+
+    fn send(&self, method: &str, path: &str, body: impl ureq::AsSendBody) -> Result<Reply, ClientError> {
+        let mut request = Request::builder().method(method).uri(format!("{}{path}", self.url));
+        if let Some(token) = &self.token {
+            request = request.header("authorization", format!("Bearer {}", token.reveal()));
+        }
+        let exchange = || {
+            let (head, body) = Response::into_parts(self.agent.run(request.body(body)?)?);
+            let corrected = head.headers.get("x-tidegate-corrected").and_then(|n| n.to_str().ok()?.parse().ok());
+            let body = body.into_with_config().read_to_vec()?;
+            Ok(Reply { status: head.status.as_u16(), corrected: corrected.unwrap_or(0), body })
+        };
+        exchange().map_err(|cause| ClientError::Unreachable { url: self.url.clone(), cause })
+    }
+}
+
+fn tidy(text: &str) -> Option<String> {
+    let text = text.trim();
+    let url = Url::parse(&if text.contains("://") { text.into() } else { format!("http://{text}") }).ok()?;
+    let plain = url.username().is_empty() && url.password().is_none() && url[url::Position::AfterPath..].is_empty();
+    (plain && matches!(url.scheme(), "http" | "https")).then(|| url.as_str().trim_end_matches('/').into())
+}
+
+impl Reply {
+    /// The status, and what the daemon, or a proxy before it, gave as the cause.
+    pub fn cause(&self) -> String {
+        let json: Value = serde_json::from_slice(&self.body).unwrap_or_default();
+        let cause = json["error"].as_str().map_or_else(|| excerpt(&String::from_utf8_lossy(&self.body)), Into::into);
+        format!("{}: {cause}", self.status)
+    }
+}

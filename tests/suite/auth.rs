@@ -1,0 +1,213 @@
+//! Ways in to the daemon: tokens, scopes, allowed networks and TLS.
+
+use std::fs;
+use std::io::Write;
+use std::net::{SocketAddr, TcpStream, UdpSocket};
+use std::process::Command;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use socket2::{Domain, Type};
+use tempfile::NamedTempFile;
+
+use crate::rig::{
+    Authority, Daemon, Finished, Signal, Socket, Store, assert_mentions, eventually, eventually_eq, run, start,
+    tidegate,
+};
+
+const OPEN: [&str; 4] = ["/health", "/ready", "/ping", "/metrics"];
+const WRITES: [&str; 7] =
+    ["/v1/samples", "/write", "/api/v2/write", "/api/v1/write", "/v1/metrics", "/v1/collectd", "/query"];
+
+pub fn entry(name: &str, token: &str, scope: &str) -> String {
+    format!("[[tokens]]\nname = \"{name}\"\ntoken = \"{token}\"\nscope = \"{scope}\"\n")
+}
+
+pub fn tokens_file(text: &str) -> (NamedTempFile, String) {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, text).unwrap();
+    let path = file.path().to_str().unwrap().to_owned();
+    (file, path)
+}
+
+fn status(daemon: &Daemon, method: &str, path: &str, authorization: &str) -> u16 {
+    let headers = [("authorization", authorization)];
+    match method {
+        "GET" => daemon.request(method, path, &headers, ()).status,
+        _ => daemon.request(method, path, &headers, "m n=1i").status,
+    }
+}
+
+/// From the router's source, so that a new route is tried too.
+fn routes() -> Vec<&'static str> {
+    let source = include_str!("../../src/http/mod.rs").split(".route(").skip(1);
+    source.map(|rest| rest.split('"').nth(1).unwrap()).collect()
+}
+
+#[test]
+fn each_route_needs_a_token_with_its_scope() {
+    let (_file, path) = tokens_file(&(entry("agent", "w-secret", "write") + &entry("board", "r-secret", "read")));
+    let (_store, daemon) = start(&[("auth.tokens_file", &path), ("auth.token", "all-secret"), ("log.level", "debug")]);
+    assert!(routes().contains(&"/v1/query") && routes().contains(&"/write"));
+    for (route, method) in routes().into_iter().flat_map(|route| [(route, "GET"), (route, "POST")]) {
+        let with = |token| status(&daemon, method, route, &format!("Bearer {token}"));
+        let bare = if method == "GET" { daemon.get(route) } else { daemon.post(route, "m n=1i") };
+        if OPEN.contains(&route) && method == "GET" {
+            assert!(bare.status < 300 && with("wrong-secret") < 300, "{route}");
+            continue;
+        }
+        let challenge = bare.fails_with(401, &["token"]);
+        assert!(challenge.header("www-authenticate").unwrap().starts_with("Basic realm="));
+        let (right, other) = if WRITES.contains(&route) { ("w-secret", "r-secret") } else { ("r-secret", "w-secret") };
+        assert_eq!([with("wrong-secret"), with(other)], [401, 403], "{method} {route}");
+        assert!(![with(right), with("all-secret")].iter().any(|status| [401, 403].contains(status)), "{route}");
+    }
+    daemon.get("/elsewhere").is(401);
+    assert_eq!(status(&daemon, "POST", "/wirte", "Bearer w-secret"), 404);
+    daemon.logged(&["denied", "127.0.0.1", "not known"]);
+    assert!(daemon.metric("access_denied_total", &[("reason", "scope")]) > 0.0);
+    assert!(!daemon.log().contains("-secret") && !daemon.get("/metrics").text().contains("-secret"));
+}
+
+#[test]
+fn a_token_is_taken_in_every_way_that_clients_send_one() {
+    let (_store, daemon) = start(&[("auth.token", "a+b:c=")]);
+    let basic = |credentials: &str| format!("Basic {}", STANDARD.encode(credentials));
+    let check = |path, header: &str, expected| assert_eq!(status(&daemon, "POST", path, header), expected, "{header}");
+    check("/write", "Bearer a+b:c=", 204);
+    check("/write", "bearer   a+b:c=", 204);
+    check("/write", "Token a+b:c=", 204);
+    check("/write", "Token anyone:a+b:c=", 204);
+    check("/write", &basic("anyone:a+b:c="), 204);
+    check("/write", &basic(":a+b:c="), 204);
+    check("/write", &basic("a+b:c=:"), 204);
+    check("/write?u=anyone&p=a%2Bb%3Ac%3D", &basic("root:root"), 204);
+    check("/write?p=a+b:c=", "", 204);
+    for wrong in ["", "Bearer", "Bearer a+b:c", "Bearer a+b:c==", "Digest a+b:c=", "Basic a+b:c=", &basic(":")] {
+        check("/write?u=&p=", wrong, 401);
+    }
+    assert_eq!(daemon.query("metric=m&u=anyone&p=a%2Bb%3Ac%3D").len(), 9);
+}
+
+#[test]
+fn credentials_are_ignored_without_auth() {
+    let (_store, daemon) = start(&[]);
+    assert_eq!(status(&daemon, "POST", "/write?u=root&p=root", "Basic cm9vdDpyb290"), 204);
+    assert!(!daemon.log().contains("beyond loopback"));
+}
+
+#[test]
+fn tokens_overlap_and_are_revoked_without_a_restart() {
+    let (old, new) = (entry("agent", "old-secret", "write"), entry("agent", "new-secret", "write"));
+    let (_file, path) = tokens_file(&old);
+    let (_store, mut daemon) = start(&[("auth.tokens_file", &path)]);
+    let both = |daemon: &Daemon| ["Token old-secret", "Token new-secret"].map(|t| status(daemon, "POST", "/write", t));
+    assert_eq!(both(&daemon), [204, 401]);
+
+    fs::write(&path, format!("{old}{new}")).unwrap();
+    eventually_eq(|| both(&daemon), [204, 204]);
+    daemon.signal(Signal::HUP);
+
+    fs::write(&path, "[[tokens]]\ntoken = new-secret\n").unwrap();
+    daemon.logged(&["auth.tokens_file", "line 2", "stays in use"]);
+    assert_eq!((both(&daemon), daemon.metric("reload_failing", &[])), ([204, 204], 1.0));
+
+    fs::write(&path, new).unwrap();
+    eventually_eq(|| (both(&daemon), daemon.metric("reload_failing", &[])), ([401, 204], 0.0));
+    fs::write(&path, "").unwrap();
+    eventually_eq(|| both(&daemon), [401, 401]);
+    assert!(!daemon.log().contains("-secret"));
+}
+
+#[test]
+fn no_secret_is_shown_by_check_config_or_by_its_errors() {
+    let check = |text: &str| {
+        let (_file, path) = tokens_file(text);
+        let finished = run(tidegate(&[]).args(["check-config", "--config", &path]));
+        assert!(!format!("{finished:?}").contains("hunter2"), "{finished:?}");
+        finished
+    };
+    assert_mentions(&check("[auth]\ntoken = \"hunter2\"").succeeded(), &["auth.token = \"***\""]);
+    assert_mentions(&check("[auth]\ntoken = \"hunter2 x\"").failed(), &["auth.token"]);
+    assert_mentions(&check("[auth]\ntokens_file = \"hunter2\"").failed(), &["auth.tokens_file"]);
+    assert_mentions(&check("[auth]\ntokn = \"hunter2\"").failed(), &["auth.tokn"]);
+    assert_mentions(&check("auth = \"hunter2\"").failed(), &["[auth]"]);
+    assert_mentions(&check("redis = \"redis://:hunter2@db\"").failed(), &["[redis]"]);
+    assert_mentions(&check("[redis]\nsentinels = \"redis://:hunter2@db\"").succeeded(), &["@db"]);
+    assert_mentions(&check("[redis]\nseeds = \"redis://:hunter2@db:1\"").failed(), &["redis.seeds"]);
+}
+
+#[test]
+fn raw_listeners_take_only_the_allowed_networks() {
+    let (_store, daemon) = start(&[("auth.token", "t"), ("auth.allowed_networks", "127.0.0.2/31")]);
+    for (source, metric) in [("127.0.0.4:0", "stranger"), ("127.0.0.3:0", "friend")] {
+        let (source, line): (SocketAddr, _) = (source.parse().unwrap(), format!("{metric} n=1i\n"));
+        let socket = socket2::Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.bind(&source.into()).unwrap();
+        socket.connect(&daemon.address("line.tcp").into()).unwrap();
+        _ = TcpStream::from(socket).write_all(line.as_bytes());
+        UdpSocket::bind(source).unwrap().send_to(line.as_bytes(), daemon.address("line.udp")).unwrap();
+    }
+    eventually_eq(|| daemon.query("metric=friend&p=t").len(), 2);
+    assert_eq!(daemon.query("metric=stranger&p=t"), []);
+    for listener in ["line.tcp", "line.udp"] {
+        assert_eq!(daemon.metric("access_denied_total", &[("listener", listener), ("reason", "network")]), 1.0);
+    }
+    daemon.logged(&["auth.allowed_networks", "127.0.0.4"]);
+}
+
+#[test]
+fn listening_beyond_loopback_without_auth_is_warned_of() {
+    // An address that no machine has, so that nothing is ever exposed: the warning comes before the attempt to bind.
+    let store = Store::under_test();
+    let log =
+        |token| run(store.command(&[("http.listen", "192.0.2.1:0"), ("auth.token", token)]).arg("serve")).failed();
+    assert_mentions(&log(""), &["without auth", "http.listen"]);
+    assert!(!log("t").contains("without auth"));
+}
+
+fn curl(daemon: &Daemon, authority: &Authority, path: &str, more: &[&str]) -> Finished {
+    let url = daemon.url(path).replace("http:", "https:");
+    let arguments = ["-sSf", "--noproxy", "*", "--cacert", &authority.file("ca.pem"), &url];
+    run(Command::new("curl").args(arguments).args(more))
+}
+
+#[test]
+fn tls_serves_and_takes_up_a_renewed_certificate() {
+    let (store, first, second) = (Store::under_test(), Authority::new(), Authority::new());
+    let (chain, key) = (first.file("server.pem"), first.file("server.key"));
+    let tls = [("http.tls_cert_file", chain.as_str()), ("http.tls_key_file", &key), ("auth.token", "t")];
+    let daemon = store.launch(&[&tls[..], &[("limits.client_timeout", "5s")]].concat());
+    let mut stalled = daemon.raw_http();
+    stalled.send([22, 3, 1]);
+
+    let address = daemon.http.to_string();
+    let settings = [&tls[..], &[("http.listen", &address)]].concat();
+    eventually("health over TLS", || run(tidegate(&settings).arg("health")).status.success());
+    curl(&daemon, &first, "/write", &["-u", "me:t", "-d", "m n=7i"]).succeeded();
+    assert_mentions(&curl(&daemon, &first, "/v1/query?metric=m&p=t", &["--tls-max", "1.2"]).succeeded(), &["\"n\":7"]);
+    daemon.get("/health").fails_with(400, &["https://"]);
+    curl(&daemon, &second, "/health", &[]).failed();
+
+    fs::copy(second.file("server.pem"), &chain).unwrap();
+    daemon.logged(&["http.tls_key_file", "stays in use"]);
+    curl(&daemon, &first, "/health", &[]).succeeded();
+    fs::copy(second.file("server.key"), &key).unwrap();
+    eventually("the new certificate", || curl(&daemon, &second, "/health", &[]).status.success());
+    Socket::read_until_closed(&mut stalled);
+}
+
+#[test]
+fn unusable_tls_files_are_named() {
+    let authority = Authority::new();
+    let check = |chain, key, expected| {
+        let (chain, key) = (authority.file(chain), authority.file(key));
+        let settings = [("http.tls_cert_file", chain.as_str()), ("http.tls_key_file", &key)];
+        assert_mentions(&run(tidegate(&settings).arg("check-config")).failed(), &[expected]);
+    };
+    check("server.key", "server.pem", "http.tls_cert_file: it holds no");
+    check("server.pem", "server.pem", "http.tls_key_file: it holds no");
+    check("server.pem", "ca.key", "does not go with");
+    check("server.pem", "missing.key", "http.tls_key_file: cannot read");
+    assert_mentions(&run(tidegate(&[("http.tls_key_file", "a")]).arg("check-config")).failed(), &["together"]);
+}
