@@ -60,7 +60,10 @@ pub async fn serve(config: Arc<Config>) -> Result<(), AppError> {
         Serving { config: config.clone(), metrics, access, stop: CancellationToken::new(), tasks: TaskTracker::new() };
 
     if let Some(listener) = bind("line.tcp", &config.line.tcp, tcp)? {
-        serving.tasks.spawn(listen::serve_tcp(serving.clone(), listener, ingest.clone()));
+        serving.tasks.spawn(listen::serve_tcp(serving.clone(), listener, listen::Influx, ingest.clone()));
+    }
+    if let Some(listener) = bind("graphite.tcp", &config.graphite.tcp, tcp)? {
+        serving.tasks.spawn(listen::serve_tcp(serving.clone(), listener, listen::Graphite, ingest.clone()));
     }
     if let Some(socket) = bind("line.udp", &config.line.udp, udp)? {
         serving.tasks.spawn(listen::serve_udp(serving.clone(), socket, ingest.clone()));

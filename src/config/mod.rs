@@ -39,6 +39,7 @@ pub struct Config {
     pub redis: Redis,
     pub http: Http,
     pub line: Line,
+    pub graphite: Graphite,
     pub storage: Storage,
     pub retention: Retention,
     pub flush: Flush,
@@ -70,6 +71,8 @@ section!(Line {
     tcp: Optional<Listen> = Listen::loopback(8089),
     udp: Optional<Listen> = Listen::loopback(8089),
 });
+
+section!(Graphite { tcp: Optional<Listen> = Optional(None) });
 
 section!(Storage { prefix: Prefix = Prefix("ts".into()), layout: Layout = Layout::Open, bucket: Width = Width::Day });
 

@@ -1,4 +1,4 @@
-//! Line protocol over TCP. Nothing more is read until what was read is stored, which pushes back on the sender.
+//! Lines over TCP. Nothing more is read until what was read is stored, which pushes back on the sender.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,11 +8,10 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
+use super::framed::Framed;
 use crate::ingest::{Delivery, Ingest, Origin};
 use crate::model::{Reason, limits};
 use crate::net::Serving;
-use crate::protocol::line::{LineParser, complete_prefix};
-use crate::telemetry::Protocol;
 
 /// Each connection may hold this much of its own.
 const SMALL_BUFFER: usize = 8 << 10;
@@ -21,17 +20,19 @@ const LARGE_BUFFER: usize = limits::LINE_BYTES + SMALL_BUFFER;
 /// A quote that stays open this long, with nothing following, was a stray and not the start of a longer string.
 const QUOTE_PATIENCE: Duration = Duration::from_secs(2);
 
-pub async fn serve_tcp(serving: Serving, listener: TcpListener, ingest: Arc<Ingest>) {
+pub async fn serve_tcp<F: Framed>(serving: Serving, listener: TcpListener, format: F, ingest: Arc<Ingest>) {
     let large_buffers = Arc::new(Semaphore::new((serving.config.limits.bodies.bytes() / LARGE_BUFFER).max(1)));
     let connect = |stream| {
         let (serving, ingest, large_buffers) = (serving.clone(), ingest.clone(), large_buffers.clone());
-        Connection { stream, serving, ingest, large_buffers, large: None, held: Vec::new(), skipping: false }.run()
+        Connection { stream, format, serving, ingest, large_buffers, large: None, held: Vec::new(), skipping: false }
+            .run()
     };
-    serving.accept("line.tcp", listener, b"", connect).await;
+    serving.accept(F::LISTENER, listener, b"", connect).await;
 }
 
-struct Connection {
+struct Connection<F> {
     stream: TcpStream,
+    format: F,
     serving: Serving,
     ingest: Arc<Ingest>,
     large_buffers: Arc<Semaphore>,
@@ -49,7 +50,7 @@ enum Read {
     Broken,
 }
 
-impl Connection {
+impl<F: Framed> Connection<F> {
     async fn run(mut self) {
         let (idle, stop) = (self.serving.config.limits.tcp_idle.get(), self.serving.stop.clone());
         let ending = loop {
@@ -64,7 +65,7 @@ impl Connection {
                 Some(Err(_)) => break Read::Nothing,
                 Some(Ok(_)) | None => self.read().await,
             };
-            self.store(complete_prefix(&self.held)).await;
+            self.store(self.format.complete_prefix(&self.held)).await;
             self.cut_overlong_line();
             // When stopping, what the kernel already has is still read: its sender takes it for delivered.
             if matches!(read, Read::Closed | Read::Broken) || (read == Read::Nothing && woken.is_none()) {
@@ -113,9 +114,9 @@ impl Connection {
     async fn store(&mut self, bytes: usize) {
         if bytes > 0 {
             let on_skew = self.serving.config.clock.on_skew;
-            let origin = Origin { protocol: Protocol::LINE_TCP, delivery: Delivery::Stream, on_skew };
+            let origin = Origin { protocol: F::PROTOCOL, delivery: Delivery::Stream, on_skew };
             // What is refused has been counted and logged, and there is nobody else to tell.
-            _ = self.ingest.write(LineParser::new(&self.held[..bytes], None), bytes, origin).await;
+            _ = self.ingest.write(self.format.parser(&self.held[..bytes]), bytes, origin).await;
             self.held.drain(..bytes);
         }
         if self.held.len() < SMALL_BUFFER && self.large.take().is_some() {
@@ -131,6 +132,6 @@ impl Connection {
     }
 
     fn refuse(&self, reason: Reason, cause: String) {
-        self.serving.metrics.refuse(Protocol::LINE_TCP, reason, 1, cause);
+        self.serving.metrics.refuse(F::PROTOCOL, reason, 1, cause);
     }
 }

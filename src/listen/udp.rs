@@ -1,4 +1,4 @@
-//! Line protocol over UDP. A sender cannot be slowed down, so what finds no room is dropped and counted.
+//! UDP. A sender cannot be slowed down, so what finds no room is dropped and counted.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +16,14 @@ const LARGEST_DATAGRAM: usize = 65_536;
 pub async fn serve_udp(serving: Serving, socket: UdpSocket, ingest: Arc<Ingest>) {
     let on_skew = serving.config.clock.on_skew;
     let origin = Origin { protocol: Protocol::LINE_UDP, delivery: Delivery::Datagram, on_skew };
+    let take = async move |datagram: &[u8]| {
+        _ = ingest.write(LineParser::new(datagram, None), datagram.len(), origin).await;
+    };
+    receive(&serving, &socket, take).await;
+}
+
+/// Hands each datagram to `take`, until the daemon stops.
+pub async fn receive(serving: &Serving, socket: &UdpSocket, mut take: impl AsyncFnMut(&[u8])) {
     let receive = async {
         let mut datagram = vec![0; LARGEST_DATAGRAM];
         loop {
@@ -29,14 +37,14 @@ pub async fn serve_udp(serving: Serving, socket: UdpSocket, ingest: Arc<Ingest>)
                 },
             };
             if serving.admits("line.udp", peer) {
-                _ = ingest.write(LineParser::new(&datagram[..length], None), length, origin).await;
+                take(&datagram[..length]).await;
             }
             tokio::task::consume_budget().await;
         }
     };
     tokio::select! {
         () = receive => {}
-        () = count_kernel_drops(&serving, &socket) => {}
+        () = count_kernel_drops(serving, socket) => {}
     }
 }
 

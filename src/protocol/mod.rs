@@ -1,9 +1,11 @@
 //! Bytes to points. One module for each protocol, and none does I/O.
 
+pub mod graphite;
 pub mod json;
 pub mod line;
 #[cfg(test)]
 mod testing;
+mod text;
 
 use crate::model::{Batch, Refusal};
 

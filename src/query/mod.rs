@@ -1,6 +1,7 @@
 //! Answers queries from the store, a bounded page at a time.
 
 mod cursor;
+mod names;
 mod page;
 
 use std::ops::RangeInclusive;

@@ -30,7 +30,7 @@ use std::sync::atomic::AtomicU64;
 
 pub use error::StoreError;
 use error::Trouble;
-pub use index::{Found, Selector};
+pub use index::{Found, Names, Selector};
 use parking_lot::Mutex;
 pub use reader::{Portion, Reader, View};
 use topology::Topology;

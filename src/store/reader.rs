@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::index::{self, Found, Selector};
+use super::index::{self, Found, Names, Selector};
 use super::link::Link;
 use super::session::Session;
 use super::{Store, StoreError, open};
@@ -46,6 +46,17 @@ impl Reader {
     ) -> Result<Vec<Found>, StoreError> {
         let range = overlap(range, &self.link.store.horizon(self.link.store.longest_retention()));
         index::find(&*self.link.session().await?, selector, &range, most).await
+    }
+
+    /// The metrics that start with `prefix` in the months of `range`, unless they have more than `most` fields.
+    pub async fn names(
+        &self,
+        prefix: &str,
+        range: &RangeInclusive<i64>,
+        most: usize,
+    ) -> Result<Option<Names>, StoreError> {
+        let range = overlap(range, &self.link.store.horizon(self.link.store.longest_retention()));
+        index::names(&*self.link.session().await?, prefix, &range, most).await
     }
 
     pub async fn view(&self) -> Result<View, StoreError> {

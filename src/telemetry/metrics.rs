@@ -26,10 +26,11 @@ impl Protocol {
     pub const LINE_HTTP: Self = Self("line_http");
     pub const LINE_TCP: Self = Self("line_tcp");
     pub const LINE_UDP: Self = Self("line_udp");
+    pub const GRAPHITE: Self = Self("graphite");
     /// Replayed from disk.
     pub const SPOOL: Self = Self("spool");
 
-    const ALL: &[Self] = &[Self::JSON, Self::LINE_HTTP, Self::LINE_TCP, Self::LINE_UDP, Self::SPOOL];
+    const ALL: &[Self] = &[Self::JSON, Self::LINE_HTTP, Self::LINE_TCP, Self::LINE_UDP, Self::GRAPHITE, Self::SPOOL];
 }
 
 /// Why a client was turned away before anything of its input was read.

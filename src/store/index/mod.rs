@@ -4,6 +4,7 @@
 //! most one member for each series of one shard.
 
 mod find;
+mod names;
 mod register;
 
 use std::fmt;
@@ -13,6 +14,8 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 pub(super) use find::find;
 pub use find::{Found, Selector};
+pub use names::Names;
+pub(super) use names::names;
 pub(super) use register::Registered;
 use xxhash_rust::xxh3::xxh3_64;
 

@@ -1,0 +1,51 @@
+//! What differs between the protocols that arrive as lines over TCP.
+
+use memchr::memrchr;
+
+use crate::protocol::Parser;
+use crate::protocol::graphite::GraphiteParser;
+use crate::protocol::line::{self, LineParser};
+use crate::telemetry::Protocol;
+
+pub trait Framed: Copy + Send + Sync + 'static {
+    /// The setting that opens its listener.
+    const LISTENER: &'static str;
+    const PROTOCOL: Protocol;
+
+    /// The length of the leading part of `held` that can be parsed without what follows.
+    fn complete_prefix(self, held: &[u8]) -> usize;
+
+    fn parser(self, lines: &[u8]) -> impl Parser;
+}
+
+#[derive(Clone, Copy)]
+pub struct Influx;
+
+impl Framed for Influx {
+    const LISTENER: &'static str = "line.tcp";
+    const PROTOCOL: Protocol = Protocol::LINE_TCP;
+
+    fn complete_prefix(self, held: &[u8]) -> usize {
+        line::complete_prefix(held)
+    }
+
+    fn parser(self, lines: &[u8]) -> impl Parser {
+        LineParser::new(lines, None)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Graphite;
+
+impl Framed for Graphite {
+    const LISTENER: &'static str = "graphite.tcp";
+    const PROTOCOL: Protocol = Protocol::GRAPHITE;
+
+    fn complete_prefix(self, held: &[u8]) -> usize {
+        memrchr(b'\n', held).map_or(0, |newline| newline + 1)
+    }
+
+    fn parser(self, lines: &[u8]) -> impl Parser {
+        GraphiteParser::new(lines)
+    }
+}
