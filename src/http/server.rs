@@ -86,6 +86,8 @@ async fn converse(serving: &Serving, stream: impl AsyncRead + AsyncWrite + Unpin
     });
     let mut server = http1::Builder::new();
     server.timer(TokioTimer::new()).max_buf_size(BUFFER_BYTES);
+    // Otherwise a client that closes before its reply would cancel its write part-way, with nothing counted.
+    server.half_close(true);
     server.header_read_timeout(serving.config.limits.client_timeout.get());
     let mut connection = pin!(server.serve_connection(TokioIo::new(stream), answer));
     if serving.stop.run_until_cancelled(connection.as_mut()).await.is_none() {

@@ -15,8 +15,8 @@ use crate::model::{Batch, Reason, Refusal, time};
 use crate::protocol::Parser;
 use crate::telemetry::Protocol;
 
-/// Each time this many points are stored, their sender's time starts again.
-const SLICE_POINTS: usize = 10_000;
+/// Each time this many points are dealt with, their sender's time starts again. A write of 10,000 is one slice.
+const SLICE_POINTS: usize = 10_001;
 const SLICE_BYTES: usize = 2 << 20;
 /// Points take at most about this many times the bytes of their text.
 const EXPANSION: usize = 16;
@@ -74,8 +74,9 @@ impl Ingest {
         let slice_bytes = (EXPANSION * input_bytes + OVERHEAD).min(SLICE_BYTES).min(self.queue.capacity / 2);
         let (mut arrived, mut timed_points) = (Instant::now(), 0);
         while admission.parser.is_some() {
-            if origin.delivery != Delivery::Request || admission.receipt.accepted - timed_points >= SLICE_POINTS {
-                (arrived, timed_points) = (Instant::now(), admission.receipt.accepted);
+            let dealt_with = admission.receipt.accepted + admission.receipt.rejected;
+            if origin.delivery != Delivery::Request || dealt_with - timed_points >= SLICE_POINTS {
+                (arrived, timed_points) = (Instant::now(), dealt_with);
             }
             let room = match origin.delivery {
                 Delivery::Request => {

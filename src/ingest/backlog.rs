@@ -25,6 +25,7 @@ const RECORD_BYTES: usize = 64 << 10;
 const REPLAY_BYTES: usize = 128 << 10;
 /// How long new writes may be kept waiting so that replay gains on them.
 const HOLD: Duration = Duration::from_secs(1);
+const RECHECK: Duration = Duration::from_secs(1);
 
 pub struct Backlog {
     spool: spool::Queue,
@@ -32,18 +33,27 @@ pub struct Backlog {
     turn: Arc<Mutex<()>>,
     metrics: Arc<Metrics>,
     log: Throttle,
-    /// After a failed append, the next one waits until then.
-    next_append: Instant,
+    /// If the last append failed: when the next may be tried.
+    next_append: Option<Instant>,
 }
 
 impl Backlog {
     pub fn new(spool: spool::Queue, turn: &Arc<Mutex<()>>, metrics: &Arc<Metrics>) -> Self {
         let (turn, metrics) = (turn.clone(), metrics.clone());
-        Self { spool, turn, metrics, log: Throttle::default(), next_append: Instant::now() }
+        Self { spool, turn, metrics, log: Throttle::default(), next_append: None }
     }
 
     pub fn is_empty(&self) -> bool {
         self.spool.is_empty()
+    }
+
+    pub fn is_refusing(&self) -> bool {
+        self.next_append.is_some()
+    }
+
+    /// Spools all that waits, unless the spool refuses.
+    pub fn rescue(&mut self, inbox: &mut Inbox) {
+        while self.append(inbox) > 0 {}
     }
 
     /// Spools what comes in, and replays, until the spool is empty. False if the inbox closed first.
@@ -66,7 +76,8 @@ impl Backlog {
                 Ok::<_, Unavailable>((peeked, unreadable))
             });
             let replayed = loop {
-                let (hold, earliest) = (if failing || owed == 0 { Duration::ZERO } else { HOLD }, self.next_append);
+                let hold = if failing || owed == 0 { Duration::ZERO } else { HOLD };
+                let earliest = self.next_append.unwrap_or_else(Instant::now);
                 let due = async {
                     let any = inbox.occupied().await;
                     if any {
@@ -93,7 +104,6 @@ impl Backlog {
         // Appending failed, so there was nothing to replay. Redis gets another try.
         if failing {
             sleep(retry_pause()).await;
-            _ = block_in_place(|| self.spool.consume());
         }
         true
     }
@@ -110,9 +120,10 @@ impl Backlog {
             let cause = Unavailable::new(format!("Redis is not taking writes, and {cause}"));
             self.warn("cannot spool", &cause);
             inbox.fail(&cause, |parcel| !parcel.terms().patient);
-            self.next_append = Instant::now() + retry_pause();
+            self.next_append = Some(Instant::now() + retry_pause());
             return 0;
         }
+        self.next_append = None;
         inbox.take(parcels).for_each(Parcel::spooled);
         records.iter().map(Vec::len).sum()
     }
@@ -135,6 +146,15 @@ impl Backlog {
     fn warn(&self, what: &str, cause: &Unavailable) {
         if let Some(suppressed) = self.log.allow() {
             warn!(suppressed, "{what}: {cause}");
+        }
+    }
+}
+
+pub async fn watch_for_room(usage: spool::Usage) {
+    loop {
+        sleep(RECHECK).await;
+        if !usage.has_room() {
+            block_in_place(|| usage.recheck());
         }
     }
 }

@@ -64,6 +64,9 @@ impl Batcher {
             () = self.work() => {}
             () = time_is_up => {}
         }
+        if let Some(backlog) = &mut self.backlog {
+            backlog.rescue(&mut self.inbox);
+        }
         let points = self.inbox.fail(&Unavailable::stopping(), |_| true);
         if points > 0 {
             error!(points, "points were lost: the daemon is stopping, and neither Redis nor a spool took them");
@@ -115,8 +118,10 @@ impl Batcher {
         let parcels = inbox.enough_for(most, FLUSH_BYTES);
         let points = inbox.parcels().take(parcels).map(Parcel::len).sum();
 
-        let failures = match self.backlog.is_some() {
-            true => timeout_at(self.inbox.since() + SPOOLED_AFTER, self.write(parcels)).await,
+        // What is overdue, and was refused by the spool, has only Redis left.
+        let due = self.inbox.since() + SPOOLED_AFTER;
+        let failures = match self.backlog.as_ref().is_some_and(|backlog| start < due || !backlog.is_refusing()) {
+            true => timeout_at(due, self.write(parcels)).await,
             false => Ok(self.write(parcels).await),
         };
         let failures = failures.map_err(|_| too_slow())?.map_err(Unavailable::new)?;

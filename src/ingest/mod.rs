@@ -58,11 +58,12 @@ impl Ingest {
         let spools =
             config.spool.dir.get().map(|dir| spool::open(dir, most, BATCHERS)).transpose()?.unwrap_or_default();
         let usage = spools.first().map(spool::Queue::usage);
+        let (batchers, closing, replaying) = (TaskTracker::new(), CancellationToken::new(), Arc::default());
         if let Some(usage) = &usage {
             metrics.spool_max_bytes.set(most as i64);
             metrics.spool_bytes.set(usage.bytes() as i64);
+            batchers.spawn(closing.clone().run_until_cancelled_owned(backlog::watch_for_room(usage.clone())));
         }
-        let (batchers, closing, replaying) = (TaskTracker::new(), CancellationToken::new(), Arc::default());
         let mut backlogs = spools.into_iter().map(|spool| backlog::Backlog::new(spool, &replaying, metrics));
         let (queue, channels) = Queue::new(config.limits.queue.bytes(), metrics);
         for channel in channels {

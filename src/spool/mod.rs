@@ -31,7 +31,7 @@ const LARGEST_SEGMENT: u64 = 4 << 20;
 pub fn open(dir: &Path, max_bytes: u64, queues: usize) -> Result<Vec<Queue>, SpoolError> {
     folder::create(dir)?;
     let lock = Arc::new(folder::Lock::take(dir)?);
-    let usage = Usage::new(max_bytes);
+    let usage = Usage::new(dir, max_bytes);
     // Each queue can hold one partly consumed segment. Together those stay within a quarter of the cap.
     let segment_bytes = (max_bytes / 4 / queues.max(1) as u64).min(LARGEST_SEGMENT);
     let folders = folder::queues(dir, queues)?;

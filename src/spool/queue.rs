@@ -50,7 +50,7 @@ impl Queue {
         }
         let size = records.iter().map(|record| framed_size(record)).sum();
         let appended = self.extend_or_start(records, size).map_err(SpoolError::or_full);
-        self.usage.set_refusing(appended.is_err());
+        self.usage.set_refused(if appended.is_ok() { 0 } else { size + SEGMENT_HEADER as u64 });
         appended
     }
 
@@ -111,9 +111,9 @@ impl Queue {
             self.appendable &= self.segments.len() > 1;
             folder::remove(&self.folder, &spent.path)?;
             self.usage.release(spent.length);
+            self.usage.set_refused(0);
             self.segments.pop_front();
         }
-        self.usage.set_refusing(false);
         Ok(())
     }
 

@@ -32,6 +32,9 @@ pub enum Trouble {
 }
 
 impl Trouble {
+    pub const ALL: [Self; 6] =
+        [Self::Connection, Self::Timeout, Self::Moved, Self::Full, Self::Replicas, Self::Refused];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Connection => "connection",

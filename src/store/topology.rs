@@ -10,7 +10,7 @@ use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
     AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, TlsCertificates, Value, cmd,
-    from_redis_value,
+    from_redis_value, pipe,
 };
 
 use super::error::{StoreError, Trouble};
@@ -46,10 +46,12 @@ pub struct Primaries {
 impl Topology {
     pub fn new(settings: &config::Redis) -> Result<Self, StoreError> {
         let bad = |setting, cause: &dyn ToString| StoreError::Setting { setting, cause: cause.to_string() };
-        let authority = settings.ca_file.get().map(std::fs::read).transpose().map_err(|e| bad("redis.ca_file", &e))?;
-        if authority.as_ref().is_some_and(|pem| memchr::memmem::find(pem, b"BEGIN CERTIFICATE").is_none()) {
-            return Err(bad("redis.ca_file", &"it holds no PEM certificate"));
-        }
+        let read_authority = |path| match std::fs::read(path) {
+            Ok(pem) if memchr::memmem::find(&pem, b"BEGIN CERTIFICATE").is_some() => Ok(pem),
+            Ok(_) => Err(bad("redis.ca_file", &format!("{path:?} holds no PEM certificate"))),
+            Err(error) => Err(bad("redis.ca_file", &format!("cannot read {path:?}: {error}"))),
+        };
+        let authority = settings.ca_file.get().map(read_authority).transpose()?;
         let prepare = |setting, url: &RedisUrl| {
             let info = url.with_password().into_connection_info().map_err(|error| bad(setting, &error))?;
             let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
@@ -100,15 +102,16 @@ impl Topology {
             let (info, name) = (info.clone(), self.sentinel_name.clone());
             tokio::time::timeout(SENTINEL_TIMEOUT, async move {
                 let mut sentinel = open(info).await?;
-                let asked = cmd("SENTINEL").arg("MASTER").arg(&name).query_async(&mut sentinel.connection).await;
-                let state: HashMap<String, String> = asked.map_err(|error| {
+                // MASTER has the epoch, but gives the old address until every replica follows the new primary.
+                let mut questions = pipe();
+                questions.cmd("SENTINEL").arg("MASTER").arg(&name);
+                questions.cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(&name);
+                let asked = questions.query_async(&mut sentinel.connection).await;
+                let (state, (host, port)): (HashMap<String, String>, _) = asked.map_err(|error| {
                     StoreError::passing(Trouble::Connection, format!("asking a sentinel for {name}: {error}"))
                 })?;
-                let parse = || {
-                    let primary = HostPort(state.get("ip")?.clone(), state.get("port")?.parse().ok()?);
-                    Some((state.get("config-epoch")?.parse::<u64>().ok()?, primary))
-                };
-                parse().ok_or_else(|| StoreError::passing(Trouble::Connection, "a sentinel names no primary"))
+                let epoch = state.get("config-epoch").and_then(|epoch| epoch.parse::<u64>().ok());
+                Ok((epoch.unwrap_or_default(), HostPort(host, port)))
             })
         };
         let silent = || StoreError::passing(Trouble::Timeout, "no sentinel answers");
@@ -165,7 +168,10 @@ async fn ask_for_slots(info: ConnectionInfo) -> Result<(Node, Option<Vec<SlotRan
     let mut node = open(info).await?;
     let ranges: Vec<Vec<Value>> = match cmd("CLUSTER").arg("SLOTS").query_async(&mut node.connection).await {
         Ok(ranges) => ranges,
-        Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => return Ok((node, None)),
+        Err(error) if error.code() == Some("ERR") => return Ok((node, None)),
+        Err(error) if error.code() == Some("NOPERM") && !says_it_is_a_cluster(&mut node).await => {
+            return Ok((node, None));
+        }
         Err(error) => return Err(StoreError::from_client(error, "")),
     };
     let address = |entry: Value| {
@@ -180,6 +186,12 @@ async fn ask_for_slots(info: ConnectionInfo) -> Result<(Node, Option<Vec<SlotRan
         Some(SlotRange { first, last, nodes: parts.map(address).collect::<Option<_>>()? })
     };
     Ok((node, Some(ranges.into_iter().filter_map(range).collect())))
+}
+
+/// No ACL can deny HELLO. A Cluster node taken for a single server would be given a wrong meta key.
+async fn says_it_is_a_cluster(node: &mut Node) -> bool {
+    let hello = cmd("HELLO").query_async::<HashMap<String, Value>>(&mut node.connection).await;
+    hello.is_ok_and(|mut hello| hello.remove("mode").is_some_and(|mode| mode == Value::BulkString(b"cluster".into())))
 }
 
 /// The Cluster slot of a hash tag, or of a key that has none.

@@ -7,10 +7,12 @@ use std::time::Duration;
 use redis::{InfoDict, cmd};
 use tracing::{info, warn};
 
+use super::error::Trouble;
 use super::link::Link;
 use super::session::Target;
 use super::{Store, StoreError, meta};
 use crate::model::Shard;
+use crate::telemetry::Throttle;
 
 const WHILE_UP: Duration = Duration::from_secs(1);
 const WHILE_DOWN: Duration = Duration::from_millis(100);
@@ -26,17 +28,24 @@ struct Warned {
 impl Store {
     /// Runs until the store turns out to disagree with the settings, and returns that.
     pub async fn watch(&self) -> StoreError {
-        let (link, mut warned, mut was_up) = (Link::new(self), HashMap::new(), None);
+        let (link, mut warned, mut said, log) = (Link::new(self), HashMap::new(), None, Throttle::default());
+        // A counter that first appears with a value is invisible to rate().
+        for kind in Trouble::ALL.map(Trouble::as_str).into_iter().chain(["wrong_type"]) {
+            self.metrics().redis_errors.with_label_values(&[kind]);
+        }
         loop {
             let outcome = self.probe(&link, &mut warned).await;
-            let up = outcome.is_ok();
-            match &outcome {
-                Err(error @ StoreError::Mismatch(_)) => return error.clone(),
-                _ if was_up == Some(up) => {}
-                Err(error) => warn!("{error}"),
-                Ok(()) => info!("Redis takes writes"),
+            if let Err(error @ StoreError::Mismatch(_)) = outcome {
+                return error;
             }
-            was_up = Some(up);
+            // A new cause is news too: a server that was down may come back with another password.
+            let (up, state) = (outcome.is_ok(), outcome.as_ref().map_err(ToString::to_string).copied());
+            if said.as_ref() != Some(&state) && log.allow().is_some() {
+                match said.insert(state) {
+                    Ok(()) => info!("Redis takes writes"),
+                    Err(cause) => warn!("{cause}"),
+                }
+            }
             self.metrics().redis_up.set(up.into());
             *self.0.health.lock() = outcome;
             tokio::time::sleep(if up { WHILE_UP } else { WHILE_DOWN }).await;
@@ -44,17 +53,19 @@ impl Store {
     }
 
     async fn probe(&self, link: &Link, warned: &mut HashMap<String, Warned>) -> Result<(), StoreError> {
-        let session = link.session().await?;
+        let mut session = link.session().await?;
         // A replaced primary goes on taking writes until it is told, and loses them then.
         if let Ok(Some(primary)) = self.0.topology.ask_sentinels().await
             && primary.to_string() != session.on_meta().address()
         {
             info!(%primary, "the sentinels name a new primary");
             self.0.failovers.fetch_add(1, Ordering::Relaxed);
-            return link.session().await.map(drop);
+            session = link.session().await?;
         }
         meta::check(&session).await?;
         let shards = session.one_for_each_node(Shard::all());
+        let is_primary = |node: &String| shards.iter().any(|&shard| session.on(shard).address() == node);
+        warned.keys().filter(|node| !is_primary(node)).for_each(|node| self.forget_memory(node));
         for &shard in &shards {
             let node = session.on(shard);
             self.read_memory(node, warned.entry(node.address().into()).or_default()).await;
@@ -64,7 +75,15 @@ impl Store {
             let key = session.keys.of_shard(shard, "probe", "");
             session.on(shard).call::<()>(&key, cmd("SET").arg(&key).arg("").arg("XX").arg("EX").arg(1)).await?;
         }
-        Ok(())
+        session.wait_for_replicas(shards).await
+    }
+
+    /// The last figures of a former primary would keep an alert firing.
+    fn forget_memory(&self, node: &str) {
+        let metrics = self.metrics();
+        for gauge in [&metrics.redis_memory_used, &metrics.redis_memory_max, &metrics.redis_eviction_risk] {
+            _ = gauge.remove_label_values(&[node]);
+        }
     }
 
     async fn read_memory(&self, node: Target<'_>, warned: &mut Warned) {

@@ -136,7 +136,6 @@ impl Metrics {
                 metrics.refused.with_label_values(&[*protocol, reason.as_str()]);
             }
         }
-        metrics.redis_errors.with_label_values(&["connection"]);
         metrics.denied.with_label_values(&["http", DENIALS[Denial::WrongToken as usize]]);
         Ok(metrics)
     }

@@ -29,7 +29,8 @@ fn the_documented_acl_rule_is_enough() {
     for server in &store.servers {
         server.call::<()>(&[vec!["ACL", "SETUSER"], rule.split_whitespace().collect()].concat());
     }
-    exercise(&store.daemon(&[("redis.url", &url_as(&store, "tidegate:PASSWORD"))]));
+    let daemon = store.daemon(&[("redis.url", &url_as(&store, "tidegate:PASSWORD"))]);
+    exercise(&daemon);
     for server in &store.servers {
         assert_eq!(server.call::<Vec<redis::Value>>(&["ACL", "LOG"]), [], "a command was denied");
         let clients: String = server.call(&["CLIENT", "LIST"]);
@@ -39,7 +40,7 @@ fn the_documented_acl_rule_is_enough() {
 
 #[test]
 fn it_works_where_the_administrative_commands_are_denied() {
-    let denied = ["-config", "-keys", "-client", "-command", "-object"];
+    let denied = ["-config", "-keys", "-client", "-command", "-object", "-@admin"];
     let store = Store::under_test_with(&[&["--user", "hosted", "on", ">secret", "~*", "+@all"][..], &denied].concat());
     exercise(&store.daemon(&[("redis.url", &url_as(&store, "hosted:secret"))]));
 }

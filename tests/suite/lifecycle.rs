@@ -1,6 +1,6 @@
 //! Starting and stopping.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::time::Duration;
 
 use serde_json::json;
@@ -53,6 +53,17 @@ fn a_reply_waits_for_a_slow_store() {
     daemon.write("m n=1i");
     daemon.stop(Signal::KILL);
     assert_eq!(store.daemon(&[]).fields("m"), [json!({"n": 1})]);
+}
+
+#[test]
+fn a_write_is_stored_even_if_its_sender_does_not_wait() {
+    let (store, daemon) = rig::start(&[("limits.queue", "1MiB")]);
+    store.pause_writes(Duration::from_millis(300));
+    drop(begin_write(&daemon, &format!("m text=\"{}\"\n", "x".repeat(2000)).repeat(500)));
+    eventually_eq(|| daemon.counted("stored", "line_http") + daemon.counted("refused", "line_http"), 500);
+    let mut half_closed = begin_write(&daemon, "m n=1i");
+    half_closed.0.shutdown(Shutdown::Write).unwrap();
+    assert_mentions(&half_closed.read_head(), &["HTTP/1.1 204"]);
 }
 
 #[test]

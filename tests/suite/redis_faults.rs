@@ -119,7 +119,7 @@ fn memory_is_exported_and_warned_of_past_seventy_percent() {
     eventually("the figures", || daemon.get("/metrics").text().contains("redis_memory_max_bytes{"));
     assert_eq!(daemon.metric("redis_memory_max_bytes", &[]), LIMIT as f64);
     assert!(!daemon.log().contains("WARN"), "{}", daemon.log());
-    store.redis().call::<()>(&["SET", "ballast", &"x".repeat(LIMIT / 10 * 7)]);
+    store.redis().call::<()>(&["SETRANGE", "ballast", &(LIMIT / 10 * 7).to_string(), "x"]);
     daemon.logged(&["WARN", "70%"]);
     eventually("the new figure", || daemon.metric("redis_memory_used_bytes", &[]) > 0.7 * LIMIT as f64);
 }
@@ -135,6 +135,8 @@ fn with_wait_a_reply_means_that_a_replica_has_the_points() {
     for lines in [fleet(10, 2, time + 1), fleet(10, 2, time + 1), fleet(10, 3, time)] {
         daemon.post("/write", lines).asks_for_retry();
     }
+    store.servers[0].call::<()>(&["CLIENT", "KILL", "TYPE", "replica"]);
+    eventually("not ready", || daemon.get("/ready").text().contains("redis.wait_replicas"));
     store.servers[1].signal(rig::Signal::CONT);
     daemon.write_patiently(fleet(10, 4, time) + &fleet(10, 4, time + 1));
     store.servers.remove(0).kill();

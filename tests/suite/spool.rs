@@ -1,10 +1,10 @@
 //! The disk spool: what Redis cannot take now is acknowledged from disk, and arrives later in order.
 
-use std::fs;
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
+use std::{fs, thread};
 
 use rustix::process::{Resource, Rlimit, prlimit};
 use serde_json::json;
@@ -29,13 +29,14 @@ impl Spool {
         store.daemon(&[&[self.setting()], settings].concat())
     }
 
-    /// The size, path and time of each file, smallest first.
+    /// The size, path and time of each segment, smallest first.
     fn files(&self) -> Vec<(u64, PathBuf, SystemTime)> {
         let describe = |entry: fs::DirEntry| {
             let file = entry.metadata().ok()?;
             Some((file.len(), entry.path(), file.modified().unwrap()))
         };
-        let mut files: Vec<_> = fs::read_dir(&self.0).unwrap().flatten().filter_map(describe).collect();
+        let queues = fs::read_dir(&self.0).unwrap().flatten().filter_map(|entry| fs::read_dir(entry.path()).ok());
+        let mut files: Vec<_> = queues.flatten().flatten().filter_map(describe).collect();
         files.sort();
         files
     }
@@ -296,7 +297,7 @@ fn on_a_full_disk_the_spool_refuses_and_keeps_what_it_has() {
     }
     let daemon = Daemon::launch(command);
     let limit_files = |current| prlimit(Some(daemon.process.id()), Resource::Fsize, Rlimit { current, maximum: None });
-    daemon.write(fleet(1, 0, time));
+    daemon.write(format!("m n=0i {time}"));
     limit_files(Some(20_000)).unwrap();
     daemon.post("/write", bulky(1, time)).asks_for_retry();
     limit_files(None).unwrap();
@@ -306,6 +307,23 @@ fn on_a_full_disk_the_spool_refuses_and_keeps_what_it_has() {
     store.revive();
     daemon.drain();
     assert_eq!(numbers(&daemon), [0, 1, 2]);
+}
+
+#[test]
+fn a_spool_that_cannot_be_written_does_not_keep_points_from_a_redis_that_is_back() {
+    let (mut store, spool, daemon) = outage(&[]);
+    fs::remove_dir_all(&spool.0).unwrap();
+    daemon.line_tcp().send("m n=1i\n");
+    daemon.post("/write", "other n=1i").asks_for_retry();
+    daemon.get("/ready").asks_for_retry();
+    // Longer than a flush may take before it is spooled.
+    thread::sleep(Duration::from_secs(3));
+    daemon.get("/ready").asks_for_retry();
+    store.revive();
+    daemon.drain();
+    daemon.wait_until_ready();
+    daemon.write_patiently("m n=2i");
+    assert_eq!(numbers(&daemon), [1, 2]);
 }
 
 #[test]

@@ -50,6 +50,16 @@ fn a_cluster_is_found_through_a_seed_when_the_first_node_is_down() {
 }
 
 #[test]
+fn a_cluster_that_hides_its_slots_is_not_taken_for_one_server() {
+    let store = Store::cluster(0, &["--user", "blind", "on", ">secret", "~*", "+@all", "-cluster"]);
+    for server in &store.servers {
+        let daemon = store.launch(&[("redis.url", &server.url().replace("//", "//blind:secret@"))]);
+        daemon.logged(&["NOPERM", "cluster"]);
+    }
+    assert_eq!(store.keys("*"), [""; 0]);
+}
+
+#[test]
 fn sentinels_are_tried_in_turn_with_their_own_credentials() {
     let (store, mut gone) =
         (Store::sentinel(0, &["--user", "writer", "on", ">data", "~*", "+@all"]), Redis::start(&[]));
@@ -89,4 +99,7 @@ fn it_follows_a_failover_that_leaves_the_old_primary_running() {
     daemon.write_patiently(fleet(100, 2, time + 1));
     assert_eq!(daemon.points("m").len(), 200);
     store.assert_only_meta_lasts();
+    let exported = |server: &Redis| format!("redis_memory_used_bytes{{node=\"{}\"}}", server.address());
+    eventually("the new primary's figures", || daemon.get("/metrics").text().contains(&exported(&store.servers[1])));
+    assert!(!daemon.get("/metrics").text().contains(&exported(&store.servers[0])));
 }

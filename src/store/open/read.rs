@@ -29,7 +29,7 @@ pub async fn read(
     let source = Source { node: session.on(series.id().shard()), detail: format!("{key}{DETAIL}"), key, range };
     match source.by_time(wanted).await? {
         Some(portion) => Ok(portion),
-        None => source.from_detail_alone().await,
+        None => source.read_detail_alone().await,
     }
 }
 
@@ -84,7 +84,7 @@ impl Source<'_> {
         Ok(Some(portion))
     }
 
-    async fn from_detail_alone(&self) -> Result<Portion, StoreError> {
+    async fn read_detail_alone(&self) -> Result<Portion, StoreError> {
         let (mut portion, mut cursor) = (Portion::default(), 0);
         loop {
             let (next, entries): (u64, Vec<(String, Vec<u8>)>) =
