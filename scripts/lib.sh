@@ -65,29 +65,46 @@ need_conda() {
     echo "$2" >"$prefix/spec"
 }
 
-# Runs a command under a title, and says how long it took.
+# Runs a command under a title, and says how long it took. What runs in containers is not in the CPU time.
 stage() {
-    local title=$1 start=$SECONDS
-    shift
-    say "==> $title"
-    "$@"
-    say "<== $title: $((SECONDS - start)) s"
+    local TIMEFORMAT="<== $1: %0R s (CPU: %0U s user, %0S s system)"
+    say "==> $1"
+    time "${@:2}"
 }
 
-# Runs scripts/setup while the caller compiles; finish_setup waits for it and shows its output.
-start_setup() {
-    setup_log=$(mktemp)
-    stage "set-up, in the background" "$root/scripts/setup" "$@" >"$setup_log" 2>&1 &
-    setup_pid=$!
+background=()
+
+# in_background TITLE COMMAND...: a stage that runs beside the caller. finish_background shows its output.
+in_background() {
+    local log
+    log=$(mktemp)
+    say "==> $1, in the background"
+    # Without a trap of its own, it would ignore Ctrl-C.
+    (trap 'exit 130' INT && stage "$@") >"$log" 2>&1 &
+    background+=("$!" "$log" "$1")
     # Waits even after a failure: a package manager must not be left half-way.
-    trap finish_setup EXIT
+    trap finish_background EXIT
 }
 
-finish_setup() {
-    local status=0
+finish_background() {
+    local at failed=
     trap - EXIT
-    wait "$setup_pid" || status=$?
-    cat "$setup_log" >&2
-    rm "$setup_log"
-    ((status == 0)) || die "set-up failed"
+    for ((at = 0; at < ${#background[@]}; at += 3)); do
+        wait "${background[at]}" || failed+=" '${background[at + 2]}'"
+        cat "${background[at + 1]}" >&2
+        rm "${background[at + 1]}"
+    done
+    background=()
+    [[ -z $failed ]] || die "failed in the background:$failed"
+}
+
+# beside_tests NAME COMMAND...: runs it at a low priority and with $target/NAME as its target folder, so that it
+# neither holds cargo's lock nor replaces the binary under test. That folder starts with the tests' dependencies.
+beside_tests() {
+    local own=$target/$1
+    if [[ ! -d $own/debug ]]; then
+        mkdir -p "$own/debug"
+        cp -Rp "$target"/debug/{.fingerprint,build,deps} "$own/debug"
+    fi
+    CARGO_TARGET_DIR=$own CARGO_INCREMENTAL=0 nice "${@:2}"
 }
