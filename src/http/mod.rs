@@ -2,8 +2,10 @@
 
 mod body;
 mod error;
+mod explorer;
 mod guard;
 mod influx;
+mod names;
 mod parameters;
 mod read;
 mod server;
@@ -53,6 +55,13 @@ pub async fn serve(serving: Serving, listener: TcpListener, ingest: Arc<Ingest>,
         .route("/query", get(influx::query).post(influx::query))
         .route("/v1/query", get(read::points))
         .route("/v1/series", get(read::series))
+        .route("/v1/names/metrics", get(names::metrics))
+        .route("/v1/names/fields", get(names::fields))
+        .route("/v1/names/labels", get(names::labels))
+        .route("/v1/names/values", get(names::values))
+        .route("/v1/status", get(status::summary))
+        .route("/", get(explorer::page))
+        .route("/explorer/{file}", get(explorer::file))
         .route("/health", get(status::health))
         .route("/ready", get(status::ready))
         .route("/metrics", get(status::metrics))

@@ -40,6 +40,10 @@ impl Parameters {
         self.read(name, str::parse)
     }
 
+    pub fn require(&self, name: &str) -> Result<String, ApiError> {
+        self.get(name)?.ok_or_else(|| ApiError::bad_request(format!("parameter {name} is missing")))
+    }
+
     pub fn read<T, E: Display>(&self, name: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<Option<T>, ApiError> {
         let mut values = self.values(name);
         let first = values.next();

@@ -37,7 +37,7 @@ pub async fn series(State(api): Shared, uri: Uri) -> Result<Response, ApiError> 
 }
 
 /// Without `from` and `to`, the range is the `span` up to now, or all time if there is none.
-fn query(parameters: &Parameters, span: Option<i64>) -> Result<Query, ApiError> {
+pub fn query(parameters: &Parameters, span: Option<i64>) -> Result<Query, ApiError> {
     let now = time::now();
     let to = parameters.time("to", now)?.unwrap_or(if span.is_some() { now } else { i64::MAX });
     let from = parameters.time("from", now)?.unwrap_or(span.map_or(i64::MIN, |span| to.min(now).saturating_sub(span)));
@@ -58,7 +58,7 @@ fn query(parameters: &Parameters, span: Option<i64>) -> Result<Query, ApiError> 
     })
 }
 
-fn json(api: &Api, reply: &impl Serialize) -> Result<Response, ApiError> {
+pub fn json(api: &Api, reply: &impl Serialize) -> Result<Response, ApiError> {
     budgeted(api, "application/json", serde_json::to_vec(reply).map_err(ApiError::internal)?)
 }
 

@@ -1,13 +1,17 @@
-//! The routes for probes and scrapers.
+//! The routes about the daemon itself, for probes, scrapers and the explorer.
+
+use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use prometheus::core::Collector;
 use serde_json::{Value, json};
 
 use super::{ApiError, Shared};
 use crate::ingest::Unavailable;
+use crate::model::time;
 
 /// The bodies of this and of `ready` are in the shape that Influx's v2 clients expect.
 pub async fn health() -> Json<Value> {
@@ -24,4 +28,32 @@ pub async fn ready(State(api): Shared) -> Result<Json<Value>, ApiError> {
 
 pub async fn metrics(State(api): Shared) -> Result<impl IntoResponse, ApiError> {
     Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], api.serving.metrics.render().map_err(ApiError::internal)?))
+}
+
+/// The figures of the explorer's strip.
+pub async fn summary(State(api): Shared) -> Json<Value> {
+    let (metrics, now) = (&api.serving.metrics, time::now());
+    let skewed = api.ingest.skewed().list(now).into_iter().map(|(series, seconds)| {
+        let labels: BTreeMap<_, _> = series.labels().collect();
+        json!({"metric": series.metric(), "labels": labels, "offset_seconds": seconds})
+    });
+    Json(json!({
+        "time": now / time::MILLISECOND,
+        "points_accepted": total(&metrics.accepted),
+        "queue_points": metrics.queue_points.get(),
+        "spool_bytes": metrics.spool_bytes.get(),
+        "redis": {
+            "up": metrics.redis_up.get() == 1,
+            "memory_used_bytes": total(&metrics.redis_memory_used),
+            "memory_max_bytes": total(&metrics.redis_memory_max),
+        },
+        "skewed": skewed.collect::<Value>(),
+    }))
+}
+
+/// A counter or a gauge, summed over its labels.
+fn total(metric: &impl Collector) -> u64 {
+    let families = metric.collect();
+    let samples = families.iter().flat_map(|family| family.get_metric());
+    samples.map(|sample| sample.get_counter().get_value() + sample.get_gauge().get_value()).sum::<f64>() as u64
 }

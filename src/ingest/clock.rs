@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tracing::warn;
 
 use super::offsets::{Offset, Offsets, field_keys};
+use super::skewed::Skewed;
 use crate::config::{Config, OnSkew};
 use crate::model::time::{self, SECOND, Unit};
 use crate::model::{Batch, Reason, Refusal, SeriesId, excerpt};
@@ -24,6 +25,7 @@ pub struct Clock {
     /// The last of the server's times that was handed out.
     handed_out: AtomicI64,
     offsets: Mutex<Offsets>,
+    pub skewed: Skewed,
     metrics: Arc<Metrics>,
     log: Throttle,
 }
@@ -42,6 +44,7 @@ impl Clock {
             max_future: config.clock.max_future.nanos(),
             handed_out: AtomicI64::new(0),
             offsets: Mutex::default(),
+            skewed: Skewed::default(),
             metrics: metrics.clone(),
             log: Throttle::default(),
         }
@@ -75,6 +78,7 @@ impl Clock {
         if skewed.is_empty() {
             return Settled::default();
         }
+        self.skewed.note(skewed.iter().map(|&place| batch.point(&batch.rows()[place])), now);
 
         let mut shifts = HashMap::default();
         if policy == OnSkew::Correct {

@@ -11,6 +11,7 @@ mod inbox;
 mod offsets;
 mod pacer;
 mod queue;
+mod skewed;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -82,6 +83,10 @@ impl Ingest {
             Some(spool) if spool.bytes() > 0 => Err(Unavailable::new("the spool is full or cannot be written")),
             _ => self.store.health().map_err(Unavailable::new),
         }
+    }
+
+    pub fn skewed(&self) -> &skewed::Skewed {
+        &self.clock.skewed
     }
 
     /// Flushes or spools what is queued, for a few seconds at most, and ends the batchers.

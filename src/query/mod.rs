@@ -1,6 +1,7 @@
 //! Answers queries from the store, a bounded page at a time.
 
 mod cursor;
+mod listing;
 mod names;
 mod page;
 
@@ -8,6 +9,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 pub use cursor::Cursor;
+pub use listing::Kind;
 pub use page::Page;
 use tokio::sync::Semaphore;
 

@@ -1,0 +1,77 @@
+//! The explorer page and its strip's route. tests/browser/explorer.py has the steps of each browser test.
+
+use std::env;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::rig::{self, HOUR, MILLISECOND, eventually, now, run};
+
+/// With a `token`, the daemon asks for it.
+fn in_chromium(scenario: &str, token: &str) {
+    let (_store, daemon) = rig::start(&[("auth.token", token)]);
+    let python = env::var_os("SUITE_PYTHON").expect("SUITE_PYTHON names a Python with tests/agents/requirements.txt");
+    let steps = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/explorer.py");
+    run(Command::new(python).args([steps, scenario, &daemon.url("/"), token])).succeeded();
+}
+
+#[test]
+#[ignore = "needs Chromium: scripts/test --all"]
+fn an_empty_store_shows_a_curl_line_that_fills_it() {
+    in_chromium("first_use", "");
+}
+
+#[test]
+#[ignore = "needs Chromium: scripts/test --all"]
+fn what_is_chosen_is_drawn_and_kept_in_the_url() {
+    in_chromium("choosing", "");
+}
+
+#[test]
+#[ignore = "needs Chromium: scripts/test --all"]
+fn the_chart_has_axes_hover_values_and_zoom() {
+    in_chromium("reading", "");
+}
+
+#[test]
+#[ignore = "needs Chromium: scripts/test --all"]
+fn names_stay_text_and_extremes_fit() {
+    in_chromium("awkward_data", "");
+}
+
+#[test]
+#[ignore = "needs Chromium: scripts/test --all"]
+fn the_strip_follows_the_daemon() {
+    in_chromium("strip", "");
+}
+
+#[test]
+#[ignore = "needs Chromium: scripts/test --all"]
+fn a_browser_logs_in_with_the_token_as_its_password() {
+    in_chromium("with_token", "a-token-for-the-browser");
+}
+
+#[test]
+fn the_page_may_load_only_the_daemons_own_files() {
+    let (_store, daemon) = rig::start(&[]);
+    let page = daemon.get("/?metric=cpu").is(200);
+    assert!(page.header("content-security-policy").unwrap().starts_with("default-src 'self';"));
+    daemon.get("/explorer/main.js").is(200);
+    daemon.get("/explorer/..%2FCargo.toml").fails_with(404, &["no such file"]);
+}
+
+#[test]
+fn the_status_counts_points_and_names_skewed_series() {
+    let (_store, daemon) = rig::start(&[]);
+    let before = now();
+    daemon.write(format!("good v=1\nfast,host=a v=1 {}", before + HOUR));
+    daemon.post("/write?on_skew=reject&precision=ns", "slow v=1 1").is(400);
+    eventually("Redis's figures", || daemon.get("/v1/status").json()["redis"]["memory_used_bytes"] != 0);
+    let status = daemon.get("/v1/status").is(200).json();
+    assert!((before / MILLISECOND..=now() / MILLISECOND).contains(&status["time"].as_i64().unwrap()));
+    assert_eq!(status["points_accepted"], 2);
+    let [fast, slow] = status["skewed"].as_array().unwrap().as_slice() else { panic!("{status}") };
+    assert_eq!((&fast["metric"], &fast["labels"]), (&json!("fast"), &json!({"host": "a"})));
+    assert!((3500..=3600).contains(&fast["offset_seconds"].as_i64().unwrap()), "{fast}");
+    assert!(slow["offset_seconds"].as_i64().unwrap() < -1_000_000_000, "{slow}");
+}
