@@ -3,6 +3,7 @@
 mod check_config;
 mod client;
 mod health;
+mod query;
 
 use std::error::Error;
 use std::io::{Write, stderr};
@@ -39,6 +40,9 @@ enum Command {
     /// Check the settings, and print those in effect
     #[command(after_help = "Example:\n  tidegate check-config --config tidegate.toml")]
     CheckConfig(check_config::Arguments),
+    /// Ask a daemon for points, and print them as a table, CSV or JSON
+    #[command(after_help = "Example:\n  tidegate query cpu --match host=web1 --from -24h --step 1h --agg max")]
+    Query(Box<query::Arguments>),
     /// Exit with 0 if the daemon at http.listen is ready for writes
     Health,
 }
@@ -59,6 +63,7 @@ fn dispatch(Arguments { config, command }: Arguments) -> Outcome {
         match command {
             Command::Serve => Ok(serve(config).await),
             Command::CheckConfig(arguments) => check_config::run(&config, &arguments),
+            Command::Query(arguments) => query::run(&config, &arguments),
             Command::Health => health::run(&config),
         }
     });

@@ -4,6 +4,7 @@ mod cursor;
 mod listing;
 mod names;
 mod page;
+mod sheet;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 pub use cursor::Cursor;
 pub use listing::Kind;
 pub use page::Page;
+pub use sheet::Sheet;
 use tokio::sync::Semaphore;
 
 use crate::config::{Config, Span};

@@ -21,6 +21,7 @@ mod names;
 mod open_layout;
 mod promises;
 mod query;
+mod query_command;
 mod redis_faults;
 mod settings;
 mod sockets;

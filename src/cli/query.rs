@@ -1,0 +1,177 @@
+//! `tidegate query`
+
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, ErrorKind, Write, stderr, stdout};
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Outcome;
+use super::client::{self, Client};
+use crate::config::Config;
+use crate::model::time::MILLISECOND;
+use crate::model::{Columns, Invalid, Series, Value};
+use crate::query::Sheet;
+
+/// Beyond query.timeout, for a page to arrive.
+const TRANSFER: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    metric: String,
+    /// Only series with label=value, label!=value, label=~pattern or label!~pattern; may be repeated
+    #[arg(long = "match", short, value_name = "MATCHER")]
+    matchers: Vec<String>,
+    /// Only this field; may be repeated
+    #[arg(long = "field", short, value_name = "NAME")]
+    fields: Vec<String>,
+    /// Unix time, RFC 3339, now, or a time before now such as -2h [default: an hour before --to]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    from: Option<String>,
+    /// [default: now]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    to: Option<String>,
+    /// One aggregate for each window of this length, such as 5m, in place of raw points
+    #[arg(long, value_name = "DURATION")]
+    step: Option<String>,
+    /// Pick a step that gives each series at most this many windows
+    #[arg(long, value_name = "COUNT")]
+    max_points: Option<NonZeroUsize>,
+    /// avg, min, max, sum, count, first or last [default: avg]
+    #[arg(long)]
+    agg: Option<String>,
+    /// Stop after this many points
+    #[arg(long, value_name = "COUNT")]
+    limit: Option<NonZeroUsize>,
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    format: Format,
+    /// Short for --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+    #[command(flatten)]
+    daemon: client::Arguments,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Table,
+    Csv,
+    Json,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+struct Answer {
+    series: Vec<SeriesPoints>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    step: Option<serde_json::Number>,
+    next: Option<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct SeriesPoints {
+    metric: String,
+    labels: BTreeMap<String, String>,
+    points: Vec<Point>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Point {
+    timestamp: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    nanos: Option<i64>,
+    fields: BTreeMap<String, Value<'static>>,
+}
+
+pub fn run(config: &Config, arguments: &Arguments) -> Outcome {
+    let client = Client::new(config, &arguments.daemon, config.query.timeout.get() + TRANSFER)?;
+    let answer = ask(&client, arguments)?;
+    let remark = match (&answer.next, answer.series.is_empty()) {
+        (Some(_), _) => "there are more points than --limit\n",
+        (None, true) => "no points match; without --from, only one hour is looked at\n",
+        (None, false) => "",
+    };
+    match print(answer, if arguments.json { Format::Json } else { arguments.format }) {
+        // As after `| head`.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+        printed => printed.and_then(|()| stderr().write_all(remark.as_bytes()))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// All pages as one: the columns are not known until the last has come.
+fn ask(client: &Client, arguments: &Arguments) -> Result<Answer, String> {
+    let (mut all, mut room) = (Answer::default(), arguments.limit.map_or(usize::MAX, NonZeroUsize::get));
+    loop {
+        let page = get(client, &arguments.path(room, all.next.as_deref()))?;
+        (all.step, all.next) = (page.step, page.next);
+        for mut series in page.series {
+            room = room.saturating_sub(series.points.len());
+            match all.series.last_mut().filter(|last| last.labels == series.labels) {
+                Some(last) => last.points.append(&mut series.points),
+                None => all.series.push(series),
+            }
+        }
+        if all.next.is_none() || room == 0 {
+            return Ok(all);
+        }
+    }
+}
+
+fn get(client: &Client, path: &str) -> Result<Answer, String> {
+    let reply = client.get(path).map_err(|error| error.to_string())?;
+    if reply.status != 200 {
+        return Err(format!("the daemon answered {}", reply.cause()));
+    }
+    serde_json::from_slice(&reply.body).map_err(|error| format!("{} does not answer as tidegate: {error}", client.url))
+}
+
+impl Arguments {
+    fn path(&self, limit: usize, cursor: Option<&str>) -> String {
+        let max_points = self.max_points.map(|count| count.to_string());
+        let optional = [
+            ("from", &self.from),
+            ("to", &self.to),
+            ("step", &self.step),
+            ("max_points", &max_points),
+            ("agg", &self.agg),
+        ];
+        let parameters = form_urlencoded::Serializer::new(String::new())
+            .append_pair("metric", &self.metric)
+            .append_pair("limit", &limit.to_string())
+            .extend_pairs(self.matchers.iter().map(|matcher| ("match", matcher)))
+            .extend_pairs(self.fields.iter().map(|field| ("field", field)))
+            .extend_pairs(optional.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?))))
+            .extend_pairs(cursor.map(|cursor| ("cursor", cursor)))
+            .finish();
+        format!("/v1/query?{parameters}")
+    }
+}
+
+fn print(answer: Answer, format: Format) -> io::Result<()> {
+    let mut out = BufWriter::new(stdout().lock());
+    if format == Format::Json {
+        serde_json::to_writer(&mut out, &answer)?;
+        writeln!(out)?;
+    } else {
+        let series = answer.series.into_iter().map(SeriesPoints::into_columns);
+        let series: Vec<_> = series.collect::<Result<_, _>>().map_err(io::Error::other)?;
+        let write = if format == Format::Csv { Sheet::write_csv } else { Sheet::write_table };
+        write(&Sheet::new(&series), &mut out)?;
+    }
+    out.flush()
+}
+
+impl SeriesPoints {
+    fn into_columns(self) -> Result<(Series, Columns), Invalid> {
+        let mut labels: Vec<_> = self.labels.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let mut columns = Columns::default();
+        for Point { timestamp, nanos, fields } in self.points {
+            let time = timestamp.wrapping_mul(MILLISECOND).wrapping_add(nanos.unwrap_or(0));
+            fields.into_iter().for_each(|(field, value)| columns.push(&field, time, value));
+        }
+        Ok((Series::new(&self.metric, &mut labels)?, columns))
+    }
+}
