@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use followed::Followed;
+pub use tls::crypto_provider;
 use tokens::Token;
 pub use tokens::{Scope, Sender};
 use tokio::signal::unix::{SignalKind, signal};

@@ -1,7 +1,6 @@
 //! What the commands that talk to a daemon over HTTP share.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -10,6 +9,7 @@ use ureq::http::{Request, Response};
 use ureq::tls::{Certificate, TlsConfig};
 use url::Url;
 
+use crate::access::crypto_provider;
 use crate::config::{Config, Secret};
 use crate::model::excerpt;
 
@@ -77,7 +77,7 @@ impl Client {
     fn with(url: String, token: Option<Secret>, verify: bool, patience: Duration) -> Self {
         let roots = if url.starts_with("https:") { rustls_native_certs::load_native_certs().certs } else { Vec::new() };
         let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .unversioned_rustls_crypto_provider(crypto_provider())
             .root_certs(roots.iter().map(|root| Certificate::from_der(root).to_owned()).into())
             .disable_verification(!verify);
         let agent = Agent::config_builder()

@@ -58,6 +58,8 @@ struct Admission<'a, P> {
     ahead: OnceCell<Ahead>,
     receipt: Receipt,
     listed: Vec<Refusal>,
+    /// Whether any of it has been counted against its sender's quota.
+    charged: bool,
 }
 
 impl Ingest {
@@ -69,8 +71,15 @@ impl Ingest {
         origin: Origin,
     ) -> Result<Receipt, Unavailable> {
         let (parser, receipt) = (Some(parser), Receipt::default());
-        let mut admission =
-            Admission { ingest: self, origin, parser, ahead: OnceCell::new(), receipt, listed: Vec::new() };
+        let mut admission = Admission {
+            ingest: self,
+            origin,
+            parser,
+            ahead: OnceCell::new(),
+            receipt,
+            listed: Vec::new(),
+            charged: false,
+        };
         let slice_bytes = (EXPANSION * input_bytes + OVERHEAD).min(SLICE_BYTES).min(self.queue.capacity / 2);
         let (mut arrived, mut timed_points) = (Instant::now(), 0);
         while admission.parser.is_some() {
@@ -91,7 +100,10 @@ impl Ingest {
                 let cause = Unavailable::new(format!("the queue is at limits.queue: {cause}"));
                 return Err(admission.abandon(Reason::Overload, cause));
             };
-            let answers = admission.queue_slice(room, slice_bytes, arrived);
+            let answers = match admission.queue_slice(room, slice_bytes, arrived).await {
+                Ok(answers) => answers,
+                Err(cause) => return Err(admission.abandon(Reason::Quota, cause)),
+            };
             let outcome = match origin.delivery {
                 Delivery::Request => timeout_at(arrived + ANSWERED_WITHIN, gather(answers)).await,
                 Delivery::Stream => Ok(gather(answers).await),
@@ -144,12 +156,13 @@ fn read_slice<P: Parser>(parser: &mut Option<P>, bytes: usize, mut refuse: impl 
 }
 
 impl<P: Parser> Admission<'_, P> {
-    fn queue_slice(
+    /// Fails if the sender is past its quota.
+    async fn queue_slice(
         &mut self,
         room: OwnedSemaphorePermit,
         bytes: usize,
         arrived: Instant,
-    ) -> Vec<oneshot::Receiver<Outcome>> {
+    ) -> Result<Vec<oneshot::Receiver<Outcome>>, Unavailable> {
         let (ingest, origin, mut parser) = (self.ingest, self.origin, self.parser.take());
         let mut batch = read_slice(&mut parser, bytes, |refusal| self.refuse(refusal));
         self.parser = parser;
@@ -158,11 +171,16 @@ impl<P: Parser> Admission<'_, P> {
         let settled =
             ingest.clock.settle(&mut batch, origin.on_skew, now, || self.ahead.get_or_init(|| self.look_ahead(now)));
         settled.refused.into_iter().for_each(|refusal| self.refuse(refusal));
+        if let Some(quotas) = &ingest.quotas {
+            let refused = Box::pin(quotas.apply(&mut batch, &mut self.charged)).await;
+            let count = |cause: &_| ingest.metrics.refuse(origin.protocol, Reason::Quota, batch.len(), cause);
+            refused.inspect_err(count)?.into_iter().for_each(|refusal| self.refuse(refusal));
+        }
         ingest.metrics.corrected.with_label_values(&[origin.protocol.0]).inc_by(settled.corrected as u64);
         self.receipt.corrected += settled.corrected;
         self.receipt.accepted += batch.len();
         let terms = Terms { protocol: origin.protocol, arrived, patient: origin.delivery != Delivery::Request };
-        ingest.queue.submit(batch, room, terms)
+        Ok(ingest.queue.submit(batch, room, terms))
     }
 
     fn look_ahead(&self, now: i64) -> Ahead {

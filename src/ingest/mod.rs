@@ -11,6 +11,7 @@ mod inbox;
 mod offsets;
 mod pacer;
 mod queue;
+mod quota;
 mod skewed;
 
 use std::sync::Arc;
@@ -46,6 +47,7 @@ const ANSWERED_WITHIN: Duration = Duration::from_millis(3500);
 pub struct Ingest {
     queue: Queue,
     clock: Clock,
+    quotas: Option<quota::Quotas>,
     store: Store,
     spool: Option<spool::Usage>,
     metrics: Arc<Metrics>,
@@ -73,7 +75,17 @@ impl Ingest {
             batchers.spawn(batcher.run(closing.clone()));
         }
         let clock = Clock::new(config, metrics);
-        Ok(Self { queue, clock, store: store.clone(), spool: usage, metrics: metrics.clone(), batchers, closing })
+        let quotas = quota::Quotas::new(config, metrics, store);
+        Ok(Self {
+            queue,
+            clock,
+            quotas,
+            store: store.clone(),
+            spool: usage,
+            metrics: metrics.clone(),
+            batchers,
+            closing,
+        })
     }
 
     /// Whether a write would be taken now.

@@ -16,11 +16,24 @@ pub enum Reason {
     Overload,
     /// Redis could not take it in time.
     Unavailable,
+    /// Its token had written all that it may in the window.
+    Quota,
+    /// Its series was new, and there were as many active as there may be.
+    SeriesCap,
 }
 
 impl Reason {
-    pub const ALL: [Self; 7] =
-        [Self::Malformed, Self::Limit, Self::Skew, Self::Expired, Self::WrongType, Self::Overload, Self::Unavailable];
+    pub const ALL: [Self; 9] = [
+        Self::Malformed,
+        Self::Limit,
+        Self::Skew,
+        Self::Expired,
+        Self::WrongType,
+        Self::Overload,
+        Self::Unavailable,
+        Self::Quota,
+        Self::SeriesCap,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -31,6 +44,8 @@ impl Reason {
             Self::WrongType => "wrong_type",
             Self::Overload => "overload",
             Self::Unavailable => "unavailable",
+            Self::Quota => "quota",
+            Self::SeriesCap => "series_cap",
         }
     }
 }

@@ -22,6 +22,7 @@ mod open_layout;
 mod promises;
 mod query;
 mod query_command;
+mod quotas;
 mod redis_faults;
 mod settings;
 mod sockets;
