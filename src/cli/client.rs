@@ -13,7 +13,8 @@ use crate::access::crypto_provider;
 use crate::config::{Config, Secret};
 use crate::model::excerpt;
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
+#[group(skip)]
 pub struct Arguments {
     /// The daemon. For a private CA, set SSL_CERT_FILE [default: http.listen]
     #[arg(long)]
@@ -84,6 +85,8 @@ impl Client {
             .tls_config(tls.build())
             .proxy(None)
             .max_redirects(0)
+            .max_idle_connections(usize::MAX)
+            .max_idle_connections_per_host(usize::MAX)
             .http_status_as_error(false)
             .timeout_global(Some(patience))
             .user_agent(concat!("tidegate/", env!("CARGO_PKG_VERSION")));
@@ -122,6 +125,11 @@ fn tidy(text: &str) -> Option<String> {
 }
 
 impl Reply {
+    /// Whether to send the same again: the daemon, or a proxy before it, is in passing trouble.
+    pub fn is_passing(&self) -> bool {
+        matches!(self.status, 429 | 502..=504)
+    }
+
     /// The status, and what the daemon, or a proxy before it, gave as the cause.
     pub fn cause(&self) -> String {
         let json: Value = serde_json::from_slice(&self.body).unwrap_or_default();

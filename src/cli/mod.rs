@@ -2,16 +2,18 @@
 
 mod check_config;
 mod client;
+mod figures;
 mod health;
+mod load;
 mod query;
 
 use std::error::Error;
-use std::io::{Write, stderr};
+use std::io::{Write, stderr, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::Config;
 use crate::{app, telemetry};
@@ -44,7 +46,16 @@ enum Command {
     #[command(after_help = "Example:\n  tidegate query cpu --match host=web1 --from -24h --step 1h --agg max")]
     Query(Box<query::Arguments>),
     /// Exit with 0 if the daemon at http.listen is ready for writes
+    #[command(after_help = "Example:\n  tidegate health --config tidegate.toml")]
     Health,
+    /// Play a fleet of hosts against a daemon, and check that what it acknowledged reads back
+    #[command(after_help = load::EXAMPLES)]
+    Load(load::Arguments),
+    /// Print a script that completes tidegate's commands in a shell
+    #[command(
+        after_help = "Example:\n  tidegate completions bash > ~/.local/share/bash-completion/completions/tidegate"
+    )]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the command in the process's arguments.
@@ -65,11 +76,21 @@ fn dispatch(Arguments { config, command }: Arguments) -> Outcome {
             Command::CheckConfig(arguments) => check_config::run(&config, &arguments),
             Command::Query(arguments) => query::run(&config, &arguments),
             Command::Health => health::run(&config),
+            Command::Load(arguments) => load::run(&config, arguments),
+            Command::Completions { shell } => complete(shell),
         }
     });
     // A name lookup that hangs must not keep the process alive.
     runtime.shutdown_background();
     outcome
+}
+
+fn complete(shell: clap_complete::Shell) -> Outcome {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "tidegate", &mut script);
+    stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 async fn serve(config: Arc<Config>) -> ExitCode {

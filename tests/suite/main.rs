@@ -16,6 +16,7 @@ mod json;
 mod lifecycle;
 mod limits;
 mod line_http;
+mod load;
 mod monitoring;
 mod names;
 mod open_layout;

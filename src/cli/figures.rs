@@ -1,0 +1,21 @@
+//! How reports are printed.
+
+use std::fmt::Display;
+use std::io::{self, Write, stdout};
+
+use serde::Serialize;
+
+pub fn print(report: &(impl Display + Serialize), json: bool) -> io::Result<()> {
+    match json {
+        true => writeln!(stdout(), "{}", serde_json::to_string_pretty(report)?),
+        false => write!(stdout(), "{report}"),
+    }
+}
+
+/// With a comma between the thousands.
+pub fn count(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", count(number / 1000), number % 1000),
+    }
+}
