@@ -19,7 +19,7 @@ use crate::query::Queries;
 use crate::spool::SpoolError;
 use crate::store::{Store, StoreError};
 use crate::telemetry::Metrics;
-use crate::{http, listen};
+use crate::{http, jobs, listen};
 
 /// For clients to get their answers. With the batchers' last flush, stopping stays under Docker's ten seconds.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -71,6 +71,7 @@ pub async fn serve(config: Arc<Config>) -> Result<(), AppError> {
     if let Some(listener) = bind("http.listen", &config.http.listen, tcp)? {
         serving.tasks.spawn(http::serve(serving.clone(), listener, ingest.clone(), Queries::new(&config, &store)));
     }
+    jobs::start(&config, &serving.metrics, &store, &serving.tasks, &serving.stop);
     info!(version = env!("CARGO_PKG_VERSION"), redis = %config.redis.url, "started");
 
     let outcome = tokio::select! {

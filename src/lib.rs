@@ -9,6 +9,7 @@ mod codec;
 mod config;
 mod http;
 mod ingest;
+mod jobs;
 mod listen;
 mod model;
 mod net;

@@ -2,9 +2,12 @@
 
 mod check_config;
 mod client;
+mod compact;
 mod figures;
 mod health;
 mod load;
+mod migrate;
+mod progress;
 mod query;
 
 use std::error::Error;
@@ -45,6 +48,12 @@ enum Command {
     /// Ask a daemon for points, and print them as a table, CSV or JSON
     #[command(after_help = "Example:\n  tidegate query cpu --match host=web1 --from -24h --step 1h --agg max")]
     Query(Box<query::Arguments>),
+    /// Do all folding, compaction and rollup work now, unfinished windows included
+    #[command(after_help = "Example:\n  tidegate compact --config tidegate.toml")]
+    Compact(compact::Arguments),
+    /// Convert the store to the layout in storage.layout. Stop every daemon first
+    #[command(after_help = "Example:\n  TIDEGATE_STORAGE__LAYOUT=packed tidegate migrate")]
+    Migrate(migrate::Arguments),
     /// Exit with 0 if the daemon at http.listen is ready for writes
     #[command(after_help = "Example:\n  tidegate health --config tidegate.toml")]
     Health,
@@ -75,6 +84,8 @@ fn dispatch(Arguments { config, command }: Arguments) -> Outcome {
             Command::Serve => Ok(serve(config).await),
             Command::CheckConfig(arguments) => check_config::run(&config, &arguments),
             Command::Query(arguments) => query::run(&config, &arguments),
+            Command::Compact(arguments) => compact::run(&config, &arguments).await,
+            Command::Migrate(arguments) => migrate::run(&config, &arguments).await,
             Command::Health => health::run(&config),
             Command::Load(arguments) => load::run(&config, arguments),
             Command::Completions { shell } => complete(shell),

@@ -1,4 +1,7 @@
 //! The bytes that are stored. Each format has a page in `docs/format/`. No I/O.
 
-pub mod chunk;
+pub mod block;
+mod chunk;
+pub mod pile;
+pub mod rollup;
 pub mod rows;

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use crate::model::wire::{self, Cursor, Damaged};
-use crate::model::{Shape, Value};
+use crate::model::{Columns, Shape, Value};
 
 const VERSION: u8 = 1;
 
@@ -28,7 +28,9 @@ impl<'a> Encoder<'a> {
         wire::put_int(&mut self.bytes, time.wrapping_sub(self.time));
         self.time = time;
         match self.last_shape {
-            Some((last, number)) if std::ptr::eq(last, shape) => wire::put_uint(&mut self.bytes, number),
+            Some((last, number)) if last.hash() == shape.hash() && last.encoded() == shape.encoded() => {
+                wire::put_uint(&mut self.bytes, number)
+            }
             _ => {
                 let unused = self.shapes.len() as u64;
                 let number = *self.shapes.entry(shape.encoded()).or_insert(unused);
@@ -83,6 +85,22 @@ impl<'a> Rows<'a> {
             decoded.rows.push(Row { key, time, shape, values: input.bytes()? });
         }
         Ok(decoded)
+    }
+
+    /// Adds the rows' values, whatever their keys, as written after those in `columns`.
+    pub fn add_to(&self, columns: &mut Columns) -> Result<(), Damaged> {
+        let mut scratch = Vec::new();
+        for rows in self.rows.chunk_by(|a, b| a.shape == b.shape) {
+            let shape = &self.shapes[rows[0].shape];
+            let mut cells = Vec::from_iter(shape.names().map(|_| Vec::with_capacity(rows.len())));
+            for row in rows {
+                for (cells, (_, value)) in cells.iter_mut().zip(shape.fields(row.values, &mut scratch)?) {
+                    cells.push((row.time, value.clone().into_owned()));
+                }
+            }
+            columns.append(Columns(shape.names().map(String::from).zip(cells).collect()));
+        }
+        Ok(())
     }
 
     /// Fails unless each row has a value for each of its fields.

@@ -2,6 +2,7 @@
 
 mod access;
 mod load;
+mod tiers;
 mod values;
 
 use std::num::NonZeroUsize;
@@ -11,6 +12,7 @@ use access::Network;
 pub use access::Secret;
 pub use load::{ConfigError, parse_toml};
 use serde::{Deserialize, Serialize};
+pub use tiers::{Tier, Tiers};
 use values::Prefix;
 pub use values::{HostPort, List, Listen, Optional, RedisUrl, Size, Span};
 
@@ -76,7 +78,7 @@ section!(Graphite { tcp: Optional<Listen> = Optional(None) });
 
 section!(Storage { prefix: Prefix = Prefix("ts".into()), layout: Layout = Layout::Open, bucket: Width = Width::Day });
 
-section!(Retention { raw: Span = Span::days(7) });
+section!(Retention { raw: Span = Span::days(7), rollups: Tiers = Tiers::standard() });
 
 section!(Flush { interval: Span = Span::millis(10), jitter: Span = Span::millis(10), smoothing: bool = true });
 
@@ -131,6 +133,7 @@ const fn count<const N: usize>() -> NonZeroUsize {
 #[serde(rename_all = "lowercase")]
 pub enum Layout {
     Open,
+    Packed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -190,6 +193,11 @@ impl Config {
             self.http.tls_cert_file.get().is_some() == self.http.tls_key_file.get().is_some(),
             "http.tls_cert_file",
             "and http.tls_key_file must be set together",
+        )?;
+        require(
+            self.retention.rollups.all().iter().all(|tier| self.storage.bucket.nanos() % tier.step == 0),
+            "retention.rollups",
+            "has a step that does not divide storage.bucket",
         )?;
         let Limits { body, bodies, queue, .. } = self.limits;
         require((1..=Size::mib(1024).bytes()).contains(&body.bytes()), "limits.body", "must be from 1B to 1GiB")?;

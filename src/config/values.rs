@@ -31,7 +31,7 @@ macro_rules! as_text {
     )*};
 }
 
-as_text!(Span, Size, Listen, Prefix, RedisUrl);
+as_text!(Span, Size, Listen, Prefix, super::Tiers, RedisUrl);
 
 /// A value that an empty string turns off.
 #[derive(Clone, Debug)]

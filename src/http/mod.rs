@@ -54,6 +54,7 @@ pub async fn serve(serving: Serving, listener: TcpListener, ingest: Arc<Ingest>,
         .route("/ping", get(influx::ping))
         .route("/query", get(influx::query).post(influx::query))
         .route("/v1/query", get(read::points))
+        .route("/v1/top", get(read::top))
         .route("/v1/series", get(read::series))
         .route("/v1/names/metrics", get(names::metrics))
         .route("/v1/names/fields", get(names::fields))

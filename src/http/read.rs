@@ -13,27 +13,71 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::parameters::Parameters;
 use super::{Api, ApiError, REPLY_BYTES, Shared};
+use crate::config::Span;
 use crate::model::time::{self, HOUR, MILLISECOND};
-use crate::model::{Columns, Series, Value};
-use crate::query::{Cursor, Query, Selector};
+use crate::model::{Aggregate, Columns, Series, Value, excerpt};
+use crate::query::{Cursor, Query, Ranked, Ranking, Resolution, Selector};
 
 const MATCHERS: usize = 32;
 
 pub async fn points(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
-    let parameters = Parameters::of(&uri).allow_only(&["metric", "match", "field", "from", "to", "limit", "cursor"])?;
+    let known = ["metric", "match", "field", "from", "to", "limit", "cursor", "step", "agg", "max_points"];
+    let parameters = Parameters::of(&uri).allow_only(&known)?;
+    parameters.require("metric")?;
     let query = query(&parameters, Some(HOUR))?;
-    if query.selector.metric.is_none() {
-        return Err(ApiError::bad_request("parameter metric is missing"));
-    }
-    let page = api.queries.points(&query).await?;
+    let page = match (resolution(&parameters)?, parameters.get("agg")?) {
+        (Some(resolution), agg) => api.queries.windows(&query, resolution, agg.unwrap_or(Aggregate::Avg)).await?,
+        (None, Some(_)) => return Err(ApiError::bad_request("parameter agg needs step or max_points")),
+        (None, None) => api.queries.points(&query).await?,
+    };
     let series = page.series.iter().map(|(series, columns)| SeriesJson::new(series, Some(columns)));
-    json(&api, &PageJson { series: series.collect(), next: page.next })
+    json(&api, &PageJson { series: series.collect(), step: page.step.map(|step| step / MILLISECOND), next: page.next })
+}
+
+fn resolution(parameters: &Parameters) -> Result<Option<Resolution>, ApiError> {
+    let step = parameters.read("step", |text| match text.trim().parse::<Span>()?.nanos() {
+        step if step > 0 && step % MILLISECOND == 0 => Ok(step),
+        _ => Err("it is not a whole number of milliseconds above 0".to_owned()),
+    })?;
+    Ok(step.map(Resolution::Step).or(parameters.count("max_points")?.map(Resolution::MaxPoints)))
+}
+
+pub async fn top(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
+    #[derive(Serialize)]
+    struct RankedJson<'a> {
+        #[serde(flatten)]
+        series: SeriesJson<'a>,
+        field: &'a str,
+        value: Value<'a>,
+    }
+    let parameters =
+        Parameters::of(&uri).allow_only(&["metric", "match", "field", "from", "to", "limit", "agg", "order"])?;
+    parameters.require("metric")?;
+    let lowest_first = parameters.read("order", |text| match text {
+        "asc" | "desc" => Ok(text == "asc"),
+        _ => Err(format!("{} is neither asc nor desc", excerpt(text))),
+    })?;
+    let ranking = Ranking {
+        aggregate: parameters.get("agg")?.unwrap_or(Aggregate::Avg),
+        lowest_first: lowest_first == Some(true),
+    };
+    let (fields, query) = (Vec::from_iter(parameters.get("field")?), query(&parameters, Some(HOUR))?);
+    let ranked = api.queries.top(&Query { fields, limit: query.limit.or(Some(10)), ..query }, ranking).await?;
+    let series = ranked.iter().map(|Ranked { series, field, value }| RankedJson {
+        series: SeriesJson::new(series, None),
+        field,
+        value: value.value(),
+    });
+    json(&api, &BTreeMap::from([("series", Vec::from_iter(series))]))
 }
 
 pub async fn series(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
     let parameters = Parameters::of(&uri).allow_only(&["metric", "match", "from", "to", "limit", "cursor"])?;
     let (series, next) = api.queries.series(&query(&parameters, None)?).await?;
-    json(&api, &PageJson { series: series.iter().map(|series| SeriesJson::new(series, None)).collect(), next })
+    json(
+        &api,
+        &PageJson { series: series.iter().map(|series| SeriesJson::new(series, None)).collect(), step: None, next },
+    )
 }
 
 /// Without `from` and `to`, the range is the `span` up to now, or all time if there is none.
@@ -81,6 +125,9 @@ fn budgeted(api: &Api, content_type: &'static str, bytes: Vec<u8>) -> Result<Res
 #[derive(Serialize)]
 struct PageJson<'a> {
     series: Vec<SeriesJson<'a>>,
+    /// In milliseconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    step: Option<i64>,
     next: Option<Cursor>,
 }
 

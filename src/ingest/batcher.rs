@@ -49,6 +49,7 @@ impl Batcher {
         // About a tenth of what one Redis can take.
         let easy_rate = match config.storage.layout {
             Layout::Open => 10_000.0,
+            Layout::Packed => 500_000.0,
         };
         let pacer = config.flush.smoothing.then(|| Pacer::new(easy_rate / BATCHERS as f64, Instant::now()));
         let (config, metrics) = (config.clone(), metrics.clone());

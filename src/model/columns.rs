@@ -12,7 +12,13 @@ pub type Cell = (i64, Value<'static>);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Columns(pub BTreeMap<String, Vec<Cell>>);
 
+fn weight((_, value): &Cell) -> usize {
+    1 + if let Value::Str(text) = value { text.len() / Columns::CELL_BYTES } else { 0 }
+}
+
 impl Columns {
+    pub const CELL_BYTES: usize = 32;
+
     pub fn push(&mut self, field: &str, time: i64, value: Value<'static>) {
         match self.0.get_mut(field) {
             Some(cells) => cells.push((time, value)),
@@ -23,7 +29,10 @@ impl Columns {
     /// Adds cells that were written after those already here.
     pub fn append(&mut self, later: Self) {
         for (field, mut cells) in later.0 {
-            self.0.entry(field).or_default().append(&mut cells);
+            match self.0.entry(field).or_default() {
+                own if own.is_empty() => *own = cells,
+                own => own.append(&mut cells),
+            }
         }
     }
 
@@ -53,12 +62,32 @@ impl Columns {
         self.0.is_empty()
     }
 
-    /// The distinct instants, in order.
-    pub fn times(&self) -> Vec<i64> {
-        let mut times: Vec<i64> = self.0.values().flatten().map(|cell| cell.0).collect();
-        times.sort();
-        times.dedup();
-        times
+    /// The earliest and the latest time in settled columns.
+    pub fn span(&self) -> Option<RangeInclusive<i64>> {
+        let ends = || self.0.values().flat_map(|cells| [cells.first(), cells.last()]).flatten().map(|cell| cell.0);
+        Some(ends().min()?..=ends().max()?)
+    }
+
+    /// The cells in the longest column: at least that many points.
+    pub fn longest(&self) -> usize {
+        self.0.values().map(Vec::len).max().unwrap_or(0)
+    }
+
+    /// The number of cells, with a long string counting for as many as take its memory.
+    pub fn weight(&self) -> usize {
+        self.0.values().flatten().map(weight).sum()
+    }
+
+    /// The time by which the earliest cells weigh more than `most`, if they ever do.
+    pub fn time_of_weight(&self, most: usize) -> Option<i64> {
+        let mut weights: Vec<_> = self.0.values().flatten().map(|cell| (cell.0, weight(cell))).collect();
+        weights.sort();
+        let mut sum = 0;
+        let passing = weights.into_iter().find(|(_, weight)| {
+            sum += weight;
+            sum > most
+        });
+        passing.map(|(time, _)| time)
     }
 
     /// Settled columns as points: each instant with its fields, sorted by name.

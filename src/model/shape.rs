@@ -36,6 +36,11 @@ impl Shape {
         self.hash
     }
 
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.order.len()
+    }
+
     /// The distinct names, sorted.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.order.iter().map(|&at| &*self.names[at])

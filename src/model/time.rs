@@ -34,6 +34,11 @@ pub fn floor(time: i64, step: i64) -> i64 {
     time.saturating_sub(time.rem_euclid(step))
 }
 
+/// The whole windows of `step` that overlap `range`.
+pub fn widen(range: &RangeInclusive<i64>, step: i64) -> RangeInclusive<i64> {
+    floor(*range.start(), step)..=floor(*range.end(), step).saturating_add(step - 1)
+}
+
 pub fn timestamp(time: i64) -> Timestamp {
     // jiff's range is wider than an i64's.
     Timestamp::from_nanosecond(time.into()).unwrap_or_default()
@@ -224,6 +229,12 @@ impl Bucket {
 
     pub fn range(self) -> RangeInclusive<i64> {
         self.start..=self.end() - 1
+    }
+
+    /// Reads what `Display` wrote for a day.
+    pub fn parse_day(text: &str) -> Option<Self> {
+        let midnight = Offset::UTC.to_timestamp(text.parse::<Date>().ok()?.into()).ok()?;
+        Some(Width::Day.bucket(midnight.as_nanosecond().try_into().ok()?))
     }
 
     pub fn date(self) -> Date {

@@ -5,6 +5,10 @@ mod listing;
 mod names;
 mod page;
 mod sheet;
+mod source;
+mod step;
+mod summaries;
+mod top;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -13,12 +17,15 @@ pub use cursor::Cursor;
 pub use listing::Kind;
 pub use page::Page;
 pub use sheet::Sheet;
+use source::Source;
+use summaries::Summaries;
 use tokio::sync::Semaphore;
+pub use top::{Ranked, Ranking};
 
 use crate::config::{Config, Span};
-use crate::model::Series;
+use crate::model::{Aggregate, Series, time};
 pub use crate::store::Selector;
-use crate::store::{Found, Reader, Store, StoreError};
+use crate::store::{Found, Portion, Reader, Store, StoreError};
 
 /// More would only take time from ingest, and memory.
 const AT_ONCE: usize = 8;
@@ -33,12 +40,22 @@ pub struct Query {
     pub cursor: Option<Cursor>,
 }
 
+/// How wide the windows of an aggregate are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resolution {
+    Step(i64),
+    /// Wide enough for a series to have at most this many.
+    MaxPoints(usize),
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum QueryError {
     #[error("more than query.max_series = {0} series match: add a matcher, or shorten the range")]
     TooManySeries(usize),
     #[error("the query took longer than query.timeout = {0}: add a matcher, shorten the range or lower the limit")]
     TooSlow(Span),
+    #[error("parameter field is needed, as there are several: {0}, {1}...")]
+    WhichField(String, String),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -63,9 +80,43 @@ impl Queries {
 
     pub async fn points(&self, query: &Query) -> Result<Page, QueryError> {
         self.in_turn(async {
-            let (found, view) = (self.find(query).await?, self.reader.view().await?);
-            let read = |found, range, wanted| page::read_raw(&view, &query.fields, found, range, wanted);
+            let (found, source) = self.open(query).await?;
+            let read = |found, range, wanted| source.points(found, range, wanted);
             Ok(page::fill(query, &found, self.limit(query), read).await?)
+        })
+        .await
+    }
+
+    /// A point for each window that has a number, stamped with the window's start.
+    pub async fn windows(
+        &self,
+        query: &Query,
+        resolution: Resolution,
+        aggregate: Aggregate,
+    ) -> Result<Page, QueryError> {
+        let step = match resolution {
+            Resolution::Step(step) => step,
+            Resolution::MaxPoints(points) => step::pick(&query.range(), points, &self.config.retention, time::now()),
+        };
+        self.in_turn(async {
+            let (found, source) = self.open(query).await?;
+            let summaries = &Summaries::new(&source, &self.config.retention.rollups);
+            let read = |found, range: RangeInclusive<i64>, wanted| async move {
+                let (windows, rest) = summaries.read(found, &range, step, wanted).await?;
+                let mut columns = windows.aggregate(aggregate);
+                columns.narrow(&(i64::MIN..=rest.map_or(i64::MAX, |rest| rest - 1)), &[]);
+                Ok(Portion { points: columns.longest(), columns, rest })
+            };
+            Ok(Page { step: Some(step), ..page::fill(query, &found, self.limit(query), read).await? })
+        })
+        .await
+    }
+
+    pub async fn top(&self, query: &Query, ranking: Ranking) -> Result<Vec<Ranked>, QueryError> {
+        self.in_turn(async {
+            let (found, source) = self.open(query).await?;
+            let summaries = Summaries::new(&source, &self.config.retention.rollups);
+            top::rank(&summaries, &found, &query.range, ranking, self.limit(query)).await
         })
         .await
     }
@@ -75,6 +126,12 @@ impl Queries {
         let listed = found.by_ref().take(self.limit(query)).collect();
         let range = query.range();
         Ok((listed, found.next().map(|series| Cursor { series: series.text().into(), time: *range.start(), range })))
+    }
+
+    async fn open<'a>(&self, query: &'a Query) -> Result<(Vec<Found>, Source<'a>), QueryError> {
+        let found = self.find(query).await?;
+        let view = self.reader.view(&found).await?;
+        Ok((found, Source { view, fields: &query.fields }))
     }
 
     /// The query's series, from its cursor on.

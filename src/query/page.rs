@@ -6,7 +6,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{Cursor, Query};
 use crate::model::{Columns, Series, Value};
-use crate::store::{Found, Portion, StoreError, View};
+use crate::store::{Found, Portion, StoreError};
 
 /// A page ends early once its values take this much memory.
 const PAGE_BYTES: usize = 16 << 20;
@@ -19,18 +19,8 @@ pub struct Page {
     /// Each has at least one point.
     pub series: Vec<(Series, Columns)>,
     pub next: Option<Cursor>,
-}
-
-pub async fn read_raw(
-    view: &View,
-    fields: &[String],
-    found: &Found,
-    range: RangeInclusive<i64>,
-    wanted: usize,
-) -> Result<Portion, StoreError> {
-    let mut portion = view.read(found, &range, wanted).await?;
-    portion.columns.narrow(&range, fields);
-    Ok(portion)
+    /// If its points are windows.
+    pub step: Option<i64>,
 }
 
 /// `read` gives a series' points from the start of a range, about as many as it is asked for.

@@ -46,6 +46,11 @@ impl Keys {
         format!("{}:meta", self.prefix)
     }
 
+    /// A pattern for SCAN.
+    pub fn all_of_kind(&self, kind: &str) -> String {
+        format!("{}:{}{kind}:*", self.prefix, if self.tagged { "{*}:" } else { "" })
+    }
+
     /// A key of which each shard has its own.
     pub fn of_shard(&self, shard: Shard, kind: &str, rest: impl Display) -> String {
         format!("{}{kind}:{}:{rest}", self.heads[shard.index()], shard.index())
@@ -60,6 +65,15 @@ impl Keys {
         let metric = cut(metric, (room / 2).max(room.saturating_sub(labels.len())));
         let labels = cut(labels, room - metric.len());
         [head, "ms:", &metric, ":", &labels, ":", bucket].concat()
+    }
+
+    /// The pile of one series and bucket in the packed layout.
+    pub fn packed_bucket(&self, id: SeriesId, bucket: impl Display) -> String {
+        format!("{}p:{id}:{bucket}", self.heads[id.shard().index()])
+    }
+
+    pub fn rollup(&self, id: SeriesId, step: i64, day: Bucket) -> String {
+        format!("{}r:{}:{id}:{day}", self.heads[id.shard().index()], time::spell(step))
     }
 }
 

@@ -3,10 +3,18 @@
 /// A script from `lua/`, with the shared functions before it.
 macro_rules! script {
     ($name:literal) => {
+        script!("", $name)
+    };
+    // For work that frees memory, or leads to some that does.
+    (even_when_full $name:literal) => {
+        script!("#!lua flags=allow-oom\n", $name)
+    };
+    ($first_line:literal, $name:literal) => {
         std::sync::LazyLock::new(|| {
             redis::Script::new(concat!(
-                include_str!("../lua/shared.lua"),
-                include_str!(concat!("../lua/", $name, ".lua"))
+                $first_line,
+                include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/store/lua/shared.lua")),
+                include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/store/lua/", $name, ".lua"))
             ))
         })
     };
@@ -16,11 +24,17 @@ mod error;
 mod fence;
 mod index;
 mod keys;
+mod lease;
 mod link;
+mod marks;
 mod meta;
+mod migrate;
 mod open;
+mod packed;
+mod piles;
 mod quota;
 mod reader;
+mod rollups;
 mod session;
 mod topology;
 mod watch;
@@ -32,13 +46,16 @@ use std::sync::atomic::AtomicU64;
 pub use error::StoreError;
 use error::Trouble;
 pub use index::{Found, Names, Selector};
+pub use lease::{Lease, Worker};
+pub use marks::{Mark, MarkedDay};
 use parking_lot::Mutex;
 pub use quota::{Counters, Standing};
-pub use reader::{Portion, Reader, View};
+pub use reader::{Portion, Reader, Subject, View};
+pub use rollups::Rollup;
 use topology::Topology;
 pub use writer::{Failure, Writer};
 
-use crate::config::Config;
+use crate::config::{Config, Layout};
 use crate::telemetry::Metrics;
 
 /// What readers and writers are made from. Making it connects to nothing.
@@ -52,13 +69,21 @@ struct Shared {
     /// Sessions opened before the latest failover are not used again.
     failovers: AtomicU64,
     health: Mutex<Result<(), StoreError>>,
+    crowding: packed::Crowding,
 }
 
 impl Store {
     pub fn new(config: Arc<Config>, metrics: Arc<Metrics>) -> Result<Self, StoreError> {
         let topology = Topology::new(&config.redis)?;
         let health = Mutex::new(Err(StoreError::passing(Trouble::Connection, "not connected yet")));
-        Ok(Self(Arc::new(Shared { config, metrics, topology, failovers: AtomicU64::new(0), health })))
+        Ok(Self(Arc::new(Shared {
+            config,
+            metrics,
+            topology,
+            failovers: AtomicU64::new(0),
+            health,
+            crowding: Default::default(),
+        })))
     }
 
     /// Whether Redis took writes when [`Store::watch`] last looked.
@@ -76,7 +101,17 @@ impl Store {
 
     /// How long the index must last.
     fn longest_retention(&self) -> i64 {
-        self.config().retention.raw.nanos()
+        let retention = &self.config().retention;
+        retention.rollups.all().iter().map(|tier| tier.retention).fold(retention.raw.nanos(), i64::max)
+    }
+
+    fn is_packed(&self) -> bool {
+        self.config().storage.layout == Layout::Packed
+    }
+
+    /// Whether a job has anything to do about a change in the open layout.
+    fn marks_changes(&self) -> bool {
+        !self.config().retention.rollups.all().is_empty()
     }
 
     fn count(&self, error: &StoreError) {

@@ -1,19 +1,33 @@
-//! Finds series and reads their points.
+//! Finds series, and reads their points and rollups.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::index::{self, Found, Names, Selector};
 use super::link::Link;
+use super::packed::{self, Unfolded};
 use super::session::Session;
-use super::{Store, StoreError, open};
-use crate::config::Layout;
-use crate::model::Columns;
-use crate::model::time::{self, DAY, overlap};
+use super::{Lease, Rollup, Store, StoreError, marks, open};
+use crate::config::{Layout, Tier};
+use crate::model::time::{self, Bucket, DAY, overlap};
+use crate::model::{Columns, Series, SeriesId};
 
 /// Has connections of its own, so that a large read never delays a write's reply.
 pub struct Reader {
     link: Link,
+}
+
+/// What it takes to name a series' keys. The packed layout needs only the id, and its jobs know no more.
+#[derive(Clone, Copy, Debug)]
+pub struct Subject<'a> {
+    pub(super) id: SeriesId,
+    pub(super) text: &'a str,
+}
+
+impl<'a> From<&'a Series> for Subject<'a> {
+    fn from(series: &'a Series) -> Self {
+        Self { id: series.id(), text: series.text() }
+    }
 }
 
 /// A series' points from the start of a range, with none left out.
@@ -21,14 +35,16 @@ pub struct Reader {
 pub struct Portion {
     /// Settled.
     pub columns: Columns,
+    /// At least this many.
     pub points: usize,
     /// Where to read on, if the range may hold more.
     pub rest: Option<i64>,
 }
 
-/// The raw points of some series, for one query.
+/// The points and rollups of some series, for one query or one step of a job.
 pub struct View {
     session: Arc<Session>,
+    unfolded: Unfolded,
 }
 
 impl Reader {
@@ -59,32 +75,48 @@ impl Reader {
         index::names(&*self.link.session().await?, prefix, &range, most).await
     }
 
-    pub async fn view(&self) -> Result<View, StoreError> {
-        Ok(View { session: self.link.session().await? })
+    /// It has all that was acknowledged of `series` before now.
+    pub async fn view(&self, series: &[Found]) -> Result<View, StoreError> {
+        let with_journal = series.iter().map(|found| found.series.id()).filter(|_| self.link.store.is_packed());
+        Ok(View { session: self.link.session().await?, unfolded: Unfolded::new(with_journal) })
+    }
+}
+
+impl Lease {
+    /// It leaves out the journal, whose rows get their marks when they are folded.
+    pub fn view(&self) -> View {
+        View { session: self.session.clone(), unfolded: Unfolded::default() }
     }
 }
 
 impl Store {
     /// The times that keys kept for `retention` can hold, with room for daemons whose clocks and settings differ.
-    fn horizon(&self, retention: i64) -> RangeInclusive<i64> {
+    pub(super) fn horizon(&self, retention: i64) -> RangeInclusive<i64> {
         let now = time::now();
         now - retention - 2 * DAY..=now.saturating_add(self.config().clock.max_future.nanos() + 31 * DAY)
     }
 }
 
 impl View {
-    /// Reads from the start of `range` until it has about `wanted` points.
-    pub async fn read(&self, found: &Found, range: &RangeInclusive<i64>, wanted: usize) -> Result<Portion, StoreError> {
-        let (store, mut all) = (&self.session.store, Portion::default());
-        let range = overlap(range, &store.horizon(store.config().retention.raw.nanos()));
-        for day in &found.days {
-            for bucket in store.config().storage.bucket.buckets(&overlap(&range, &day.range())) {
+    /// Reads the `days` from the start of `range`, until it has about `wanted` points.
+    pub async fn read(
+        &self,
+        series: Subject<'_>,
+        days: &[Bucket],
+        range: &RangeInclusive<i64>,
+        wanted: usize,
+    ) -> Result<Portion, StoreError> {
+        let (session, config, mut all) = (&*self.session, self.session.store.config(), Portion::default());
+        let range = overlap(range, &session.store.horizon(config.retention.raw.nanos()));
+        for day in days {
+            for bucket in config.storage.bucket.buckets(&overlap(&range, &day.range())) {
                 let (range, missing) = (overlap(&range, &bucket.range()), wanted.saturating_sub(all.points));
                 if missing == 0 {
                     return Ok(Portion { rest: Some(*range.start()), ..all });
                 }
-                let portion = match store.config().storage.layout {
-                    Layout::Open => open::read(&self.session, &found.series, bucket, range, missing).await?,
+                let portion = match config.storage.layout {
+                    Layout::Open => open::read(session, series, bucket, range, missing).await?,
+                    Layout::Packed => packed::read(session, &self.unfolded, series.id, bucket, range, missing).await?,
                 };
                 all.columns.append(portion.columns);
                 all.points += portion.points;
@@ -94,5 +126,20 @@ impl View {
             }
         }
         Ok(all)
+    }
+
+    /// The time from which the day's rollups may be behind its points. Ask before reading them.
+    pub async fn unsettled_from(&self, series: Subject<'_>, day: Bucket) -> Result<Option<i64>, StoreError> {
+        let store = &self.session.store;
+        if day.end() < *store.horizon(store.config().retention.raw.nanos()).start() {
+            return Ok(None);
+        }
+        let unfolded = self.unfolded.shares(&self.session, series.id, day).await?;
+        let marked = marks::earliest(&self.session, series, day).await?;
+        Ok(unfolded.iter().map(|share| share.earliest).chain(marked).min())
+    }
+
+    pub async fn rollup(&self, series: Subject<'_>, tier: Tier, day: Bucket) -> Result<Rollup<'_>, StoreError> {
+        Rollup::get(&self.session, series.id, tier, day).await
     }
 }

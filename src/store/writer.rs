@@ -8,7 +8,7 @@ use super::fence::Fence;
 use super::index::Registered;
 use super::link::Link;
 use super::session::Session;
-use super::{Store, StoreError, open};
+use super::{Store, StoreError, open, packed};
 use crate::config::Layout;
 use crate::model::{Point, Reason, SHARDS, Shard, excerpt, time};
 
@@ -95,6 +95,7 @@ async fn write_share(
     let write = async {
         let failed = match session.store.config().storage.layout {
             Layout::Open => open::write(session, fence, shard, &share.points).await?,
+            Layout::Packed => packed::write(session, fence, shard, &share.points).await.map(|()| Vec::new())?,
         };
         registered.ensure(session, shard, &share.points).await?;
         Ok(failed)

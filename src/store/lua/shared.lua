@@ -1,5 +1,7 @@
 -- Put before every script.
 
+local LEASE_MS = 10000
+
 local function refuse_after(deadline_ms)
   local now = redis.call('TIME')
   if now[1] * 1000 + now[2] / 1000 > tonumber(deadline_ms) then
@@ -11,6 +13,27 @@ end
 local function keep_until(key, expiry)
   if redis.call('EXPIREAT', key, expiry, 'NX') == 0 then
     redis.call('EXPIREAT', key, expiry, 'GT')
+  end
+end
+
+-- Fails unless the lease, the first key, still has the token that is the first argument. It then lasts longer.
+local function hold_lease()
+  if redis.call('GET', KEYS[1]) ~= ARGV[1] then
+    error(redis.error_reply('LEASE it has run out, and the work is left to its next holder'))
+  end
+  redis.call('PEXPIRE', KEYS[1], LEASE_MS)
+end
+
+-- Marks series as changed, if there are arguments from `at` on.
+-- The last two KEYS: the day's marks, the shard's marked days
+-- ARGV from `at`: the day, the time, the expiry of each key, then for each series: its earliest change, its member
+local function mark(at)
+  if at <= #ARGV then
+    local todo, days = KEYS[#KEYS - 1], KEYS[#KEYS]
+    redis.call('ZADD', todo, 'LT', unpack(ARGV, at + 4))
+    redis.call('EXPIREAT', todo, ARGV[at + 2])
+    redis.call('ZADD', days, 'NX', ARGV[at + 1], ARGV[at])
+    redis.call('EXPIREAT', days, ARGV[at + 3])
   end
 end
 

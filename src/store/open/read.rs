@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use redis::{cmd, pipe};
 
 use super::{Fields, member_time, score};
+use crate::model::Columns;
 use crate::model::time::Bucket;
-use crate::model::{Columns, Series};
 use crate::store::keys::DETAIL;
 use crate::store::session::{Session, Target};
-use crate::store::{Portion, StoreError};
+use crate::store::{Portion, StoreError, Subject};
 
 const FIRST_PAGE: usize = 128;
 const LARGEST_PAGE: usize = 2_000;
@@ -20,13 +20,13 @@ const PORTION_BYTES: usize = 8 << 20;
 /// Reads from the start of `range`, which is within `bucket`, until it has at least `wanted` points.
 pub async fn read(
     session: &Session,
-    series: &Series,
+    series: Subject<'_>,
     bucket: Bucket,
     range: RangeInclusive<i64>,
     wanted: usize,
 ) -> Result<Portion, StoreError> {
-    let key = session.keys.open_bucket(series.id(), series.text(), &bucket.to_string());
-    let source = Source { node: session.on(series.id().shard()), detail: format!("{key}{DETAIL}"), key, range };
+    let key = session.keys.open_bucket(series.id, series.text, &bucket.to_string());
+    let source = Source { node: session.on(series.id.shard()), detail: format!("{key}{DETAIL}"), key, range };
     match source.by_time(wanted).await? {
         Some(portion) => Ok(portion),
         None => source.read_detail_alone().await,
@@ -47,8 +47,9 @@ impl Source<'_> {
         // Members can share a score, so a page starts at the last one's, past those already seen with it.
         let (mut from, mut seen, to) = (score(*self.range.start()), 0, score(*self.range.end()));
         loop {
+            // Not a transaction, which a full Redis would refuse. A write in between only costs the slower way.
             let mut listing = pipe();
-            listing.atomic().zrangebyscore_limit(&self.key, from, to, seen as isize, page as isize);
+            listing.zrangebyscore_limit(&self.key, from, to, seen as isize, page as isize);
             listing.zcard(&self.key).hlen(&self.detail);
             let (members, times, details): (Vec<String>, usize, usize) =
                 self.node.pipeline(&self.key, &listing).await?;

@@ -8,11 +8,12 @@ use redis::{Cmd, Pipeline, Value as Reply};
 use serde::Serializer;
 
 use super::{member, merge, score};
-use crate::model::time::Bucket;
+use crate::model::time::{Bucket, Width};
 use crate::model::{Point, Shard};
 use crate::store::StoreError;
 use crate::store::fence::Fence;
 use crate::store::keys::{self, DETAIL};
+use crate::store::marks::Marks;
 use crate::store::session::Session;
 
 const TRANSACTION_COMMANDS: usize = 400;
@@ -29,7 +30,9 @@ pub(super) struct Instant {
 }
 
 /// Instants that go to one pair of keys.
-pub(super) struct Run {
+pub(super) struct Run<'a> {
+    pub series: &'a str,
+    pub day: Bucket,
     /// That of the hash; the sorted set's is the start of it.
     detail_key: String,
     pub expiry: i64,
@@ -39,7 +42,7 @@ pub(super) struct Run {
     points: Range<usize>,
 }
 
-impl Run {
+impl Run<'_> {
     pub fn key(&self) -> &str {
         &self.detail_key[..self.detail_key.len() - DETAIL.len()]
     }
@@ -50,8 +53,8 @@ impl Run {
 }
 
 #[derive(Default)]
-struct Transaction {
-    runs: Vec<Run>,
+struct Transaction<'a> {
+    runs: Vec<Run<'a>>,
     instants: Vec<Instant>,
     bytes: usize,
 }
@@ -66,7 +69,7 @@ pub async fn write(
     let mut order: Vec<usize> = (0..points.len()).collect();
     order.sort_unstable_by_key(|&at| (points[at].id.bits(), points[at].id, points[at].time, at));
     let mut builder = Builder { session, points, order: &order, at: 0, bucket: None };
-    let sending = std::iter::from_fn(move || builder.next()).map(|built| send(session, fence, shard, built));
+    let sending = std::iter::from_fn(move || Some(send(session, fence, shard, builder.next()?)));
     let failed = stream::iter(sending).buffer_unordered(TRANSACTIONS_IN_FLIGHT).try_concat().await?;
     let each_point =
         |(places, error): (Range<usize>, StoreError)| order[places].iter().map(move |&at| (at, error.clone()));
@@ -83,8 +86,8 @@ struct Builder<'a> {
     bucket: Option<(Bucket, String)>,
 }
 
-impl Builder<'_> {
-    fn next(&mut self) -> Option<Result<Transaction, StoreError>> {
+impl<'a> Builder<'a> {
+    fn next(&mut self) -> Option<Result<Transaction<'a>, StoreError>> {
         let mut transaction = Transaction::default();
         while self.at < self.order.len() && !transaction.is_full() {
             if let Err(error) = self.add_run(&mut transaction) {
@@ -94,7 +97,7 @@ impl Builder<'_> {
         (!transaction.runs.is_empty()).then_some(Ok(transaction))
     }
 
-    fn add_run(&mut self, transaction: &mut Transaction) -> Result<(), StoreError> {
+    fn add_run(&mut self, transaction: &mut Transaction<'a>) -> Result<(), StoreError> {
         let (points, config) = (self.points, self.session.store.config());
         let (first, first_point, first_instant) = (points[self.order[self.at]], self.at, transaction.instants.len());
         let bucket = config.storage.bucket.bucket(first.time);
@@ -114,7 +117,10 @@ impl Builder<'_> {
             transaction.instants.push(Instant { time, member: member(time), detail });
             self.at += places.len();
         }
+        transaction.bytes += first.series.len();
         transaction.runs.push(Run {
+            series: first.series,
+            day: Width::Day.bucket(bucket.start),
             detail_key,
             expiry: keys::expiry(first.id, bucket, config.retention.raw.nanos()),
             instants: first_instant..transaction.instants.len(),
@@ -141,7 +147,7 @@ fn detail(points: &[Point], places: &[usize]) -> Option<Vec<u8>> {
     Some(json.into_inner())
 }
 
-impl Transaction {
+impl Transaction<'_> {
     fn commands(&self) -> usize {
         3 * self.runs.len() + self.instants.len()
     }
@@ -176,6 +182,16 @@ impl Transaction {
         }
         pipeline
     }
+
+    fn add_marks(&self, pipeline: &mut Pipeline, session: &Session, shard: Shard) {
+        let mut runs = Vec::from_iter(&self.runs);
+        runs.sort_by_key(|run| run.day);
+        for runs in runs.chunk_by(|a, b| a.day == b.day) {
+            let changes =
+                runs.iter().filter_map(|run| Some((self.instants[run.instants.clone()].first()?.time, run.series)));
+            Marks::new(session, shard, runs[0].day).add_to_pipeline(pipeline, changes);
+        }
+    }
 }
 
 /// Returns the runs of sorted points that Redis will always refuse.
@@ -183,10 +199,14 @@ async fn send(
     session: &Session,
     fence: &Fence,
     shard: Shard,
-    transaction: Result<Transaction, StoreError>,
+    transaction: Result<Transaction<'_>, StoreError>,
 ) -> Result<Vec<(Range<usize>, StoreError)>, StoreError> {
     let transaction = transaction?;
-    let replies = session.on(shard).transact(&transaction.pipeline()).await?;
+    let mut pipeline = transaction.pipeline();
+    if session.store.marks_changes() {
+        transaction.add_marks(&mut pipeline, session, shard);
+    }
+    let replies = session.on(shard).transact(&pipeline).await?;
     let (mut replies, mut failed, mut conflicts) = (&replies[..], Vec::new(), Vec::new());
     for run in &transaction.runs {
         let instants = &transaction.instants[run.instants.clone()];
@@ -204,10 +224,13 @@ async fn send(
                 let answered = instants.iter().zip(own.iter().skip(1));
                 let taken = Vec::from_iter(answered.filter(|(_, reply)| **reply == Reply::Int(0)).map(|(at, _)| at));
                 if !taken.is_empty() {
-                    conflicts.push(merge::merge(session.on(shard), fence, run, taken));
+                    conflicts.push(merge::merge(session, shard, fence, run, taken));
                 }
             }
         }
+    }
+    if let Some(Reply::ServerError(error)) = replies.iter().find(|reply| matches!(reply, Reply::ServerError(_))) {
+        return Err(session.note(StoreError::from_server(error, &session.keys.of_shard(shard, "todo", "*"))));
     }
     futures_util::future::try_join_all(conflicts).await?;
     Ok(failed)

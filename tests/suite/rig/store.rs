@@ -7,7 +7,7 @@ use std::env;
 use std::process::Command;
 use std::time::Duration;
 
-use super::{Daemon, Redis, Settings, Signal, tidegate, topology};
+use super::{Daemon, Redis, Settings, Signal, run, tidegate, topology};
 
 pub struct Store {
     /// The data nodes: those that began as primaries, then their replicas.
@@ -99,6 +99,25 @@ impl Store {
     /// A daemon that listens, ready or not.
     pub fn launch(&self, settings: Settings) -> Daemon {
         Daemon::launch(self.command(settings))
+    }
+
+    /// Runs `tidegate compact`.
+    #[track_caller]
+    pub fn compact(&self, settings: Settings) {
+        run(self.command(settings).arg("compact")).succeeded();
+    }
+
+    /// Deletes the keys of either layout's points, as expiry or eviction would.
+    pub fn lose_raw_points(&self) {
+        self.delete("ts:*ms:*");
+        self.delete("ts:*p:????????????????:*");
+    }
+
+    pub fn delete(&self, pattern: &str) {
+        for server in self.primaries() {
+            let mut connection = server.connect();
+            server.keys(pattern).iter().for_each(|key| redis::cmd("DEL").arg(key).exec(&mut connection).unwrap());
+        }
     }
 
     pub fn freeze(&mut self) {

@@ -1,0 +1,44 @@
+//! `tidegate migrate`
+
+use std::io::{Write, stdout};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::Outcome;
+use crate::config::Config;
+use crate::jobs;
+use crate::store::Store;
+use crate::telemetry::Metrics;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
+    let (metrics, layout) = (Arc::new(Metrics::new()?), config.storage.layout);
+    let (store, mut buckets) = (Store::new(config.clone(), metrics.clone())?, 0);
+    let stored = store.stored_layout().await?;
+    if stored != Some(layout) {
+        if let Some(stored) = stored {
+            // Journals and marks belong to one layout.
+            let mut old = Config::clone(config);
+            old.storage.layout = stored;
+            let old = Arc::new(old);
+            let report = jobs::compact(&old, &metrics, &Store::new(old.clone(), metrics.clone())?).await?;
+            report.errors.into_iter().try_for_each(Err)?;
+        }
+        let bar = super::progress::bar("series");
+        buckets = store.migrate(|done, all| bar.show(done, all)).await?;
+    }
+    if arguments.json {
+        writeln!(stdout(), "{}", json!({"layout": layout, "buckets_moved": buckets}))?;
+    } else {
+        writeln!(stdout(), "moved {buckets} buckets: the store has storage.layout = {}", json!(layout))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,148 @@
+//! Works off marks: compacts each marked series' day, and brings its rollups up to date.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use rand::seq::SliceRandom;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::{Job, Report, give_way, jittered, pause, rollup};
+use crate::codec::pile::Effort;
+use crate::config::Layout;
+use crate::model::SeriesId;
+use crate::model::time::{self, Bucket, HOUR, MINUTE, SECOND};
+use crate::store::{Lease, Mark, MarkedDay, StoreError};
+
+const SURVEY: Duration = Duration::from_secs(5);
+const MARKS_A_STEP: usize = 64;
+const SERIES_AT_ONCE: usize = 4;
+
+/// Where the work on one shard's day stands.
+struct Progress {
+    marked: MarkedDay,
+    /// The marks that were waiting when it began have yet to be claimed.
+    may_claim: bool,
+    done: bool,
+}
+
+/// When a day's marks are worth working off. Queries do not wait for that, and each pass costs about the same for each
+/// series however little is new, so the more series, the longer it waits.
+fn due(marked: &MarkedDay, now: i64) -> i64 {
+    let longest = if marked.day.end() <= now { 5 * MINUTE } else { HOUR };
+    let wait = (marked.waiting as i64 * SECOND).clamp(10 * SECOND, longest);
+    match marked.claimed {
+        0 => marked.since.saturating_add(wait),
+        _ => marked.since.saturating_add(wait).min(now),
+    }
+}
+
+pub async fn keep_up(job: &Job, stop: &CancellationToken) {
+    while pause(jittered(SURVEY), stop).await {
+        let Ok(mut days) = job.worker.marked_days().await.inspect_err(|error| job.fail(error)) else { continue };
+        let now = time::now();
+        days.retain(|marked| due(marked, now) <= now);
+        // Daemons that share the store start in different places.
+        days.shuffle(&mut rand::rng());
+        job.backlog.set(days.iter().map(|marked| (marked.waiting + marked.claimed) as i64).sum());
+        let oldest = days.iter().map(|marked| due(marked, now)).min();
+        job.lag.set(oldest.map_or(0, |due| (now - due) / SECOND));
+
+        for marked in days {
+            let effort = if marked.day.end() <= now { Effort::Closed } else { Effort::Growing };
+            let mut progress = Progress { marked, may_claim: true, done: false };
+            while !progress.done {
+                let start = Instant::now();
+                match step(job, &mut progress, effort).await {
+                    Ok(Some((settled, faults))) => {
+                        job.backlog.set((job.backlog.get() - settled as i64).max(0));
+                        faults.iter().for_each(|fault| job.fail(fault));
+                    }
+                    Ok(None) => break,
+                    Err(error) => {
+                        job.fail(&error);
+                        break;
+                    }
+                }
+                job.lag.set(oldest.map_or(0, |due| (time::now() - due) / SECOND));
+                // Half the time is left to others.
+                if !pause(start.elapsed(), stop).await {
+                    return;
+                }
+            }
+        }
+    }
+}
+
+/// Works off every mark that is there now.
+pub async fn finish(job: &Job, report: &mut Report) -> Result<(), StoreError> {
+    for marked in job.worker.marked_days().await? {
+        let mut progress = Progress { marked, may_claim: true, done: false };
+        while !progress.done {
+            let Some((settled, faults)) = step(job, &mut progress, Effort::Full).await? else {
+                give_way().await;
+                continue;
+            };
+            report.series_days_settled += settled;
+            report.errors.extend(faults.iter().map(ToString::to_string));
+        }
+    }
+    Ok(())
+}
+
+/// Returns how many series it settled and why it could not settle the others, or `None` if the lease is taken.
+async fn step(
+    job: &Job,
+    progress: &mut Progress,
+    effort: Effort,
+) -> Result<Option<(usize, Vec<StoreError>)>, StoreError> {
+    let MarkedDay { shard, day, .. } = progress.marked;
+    let work = async |lease: &Lease| {
+        let (claimed, marks) = lease.claim(day, MARKS_A_STEP, progress.may_claim).await?;
+        progress.may_claim &= !claimed;
+        if marks.is_empty() {
+            progress.done = true;
+            return Ok((0, Vec::new()));
+        }
+        let faults = settle(job, lease, day, &marks, effort).await?;
+        let failed = Vec::from_iter(marks.iter().filter(|mark| faults.iter().any(|(id, _)| *id == mark.id)));
+        progress.done = lease.finish(day, &marks, &failed).await? == 0 && !progress.may_claim;
+        Ok((marks.len() - failed.len(), faults.into_iter().map(|(_, fault)| fault).collect()))
+    };
+    job.worker.on_shard(shard, work).await
+}
+
+/// Returns the series whose keys are damaged.
+async fn settle(
+    job: &Job,
+    lease: &Lease,
+    day: Bucket,
+    marks: &[Mark],
+    effort: Effort,
+) -> Result<Vec<(SeriesId, StoreError)>, StoreError> {
+    let (config, mut faults) = (&job.config, Vec::new());
+    if config.storage.layout == Layout::Packed {
+        let (mut piles, now) = (Vec::new(), time::now());
+        for mark in marks {
+            let changed = mark.earliest..=(day.end() - 1).min(now + config.clock.max_future.nanos()).max(mark.earliest);
+            piles.extend(config.storage.bucket.buckets(&changed).map(|bucket| (mark.id, bucket)));
+        }
+        // An hour closes before its day.
+        let (closed, rest): (Vec<_>, _) =
+            piles.iter().partition(|(_, hour)| effort == Effort::Growing && hour.end() <= now);
+        faults.extend(lease.compact(&closed, Effort::Closed).await?);
+        faults.extend(lease.compact(&rest, effort).await?);
+    }
+    let (view, sound) =
+        (lease.view(), Vec::from_iter(marks.iter().filter(|mark| faults.iter().all(|(id, _)| *id != mark.id))));
+    let roll_up =
+        async |mark: &Mark| (mark.id, rollup::update(lease, &view, &config.retention.rollups, mark, day, effort).await);
+    let mut outcomes = stream::iter(sound).map(|mark| roll_up(mark)).buffer_unordered(SERIES_AT_ONCE);
+    while let Some((id, outcome)) = outcomes.next().await {
+        match outcome {
+            Err(fault @ (StoreError::Damaged { .. } | StoreError::WrongType(_))) => faults.push((id, fault)),
+            other => other?,
+        }
+    }
+    Ok(faults)
+}

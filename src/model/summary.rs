@@ -1,0 +1,148 @@
+//! What is known of one field over a stretch of time, and the aggregates that follow from it.
+
+use std::str::FromStr;
+
+use super::{Number, Value, excerpt};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Aggregate {
+    Avg,
+    Min,
+    Max,
+    Sum,
+    Count,
+    First,
+    Last,
+}
+
+impl FromStr for Aggregate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(match text.trim().to_ascii_lowercase().as_str() {
+            "avg" => Self::Avg,
+            "min" => Self::Min,
+            "max" => Self::Max,
+            "sum" => Self::Sum,
+            "count" => Self::Count,
+            "first" => Self::First,
+            "last" => Self::Last,
+            _ => return Err(format!("{} is not one of avg, min, max, sum, count, first, last", excerpt(text))),
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Summary {
+    /// The values that were there, counted or not. It tells a correction from a loss.
+    pub seen: u64,
+    /// The numbers among them. If there are none, the rest are zero.
+    pub count: u64,
+    pub sum: Number,
+    pub min: Number,
+    pub max: Number,
+    pub first: Number,
+    pub last: Number,
+}
+
+impl Summary {
+    pub const EMPTY: Self = Self::uncounted(0);
+
+    pub const fn uncounted(seen: u64) -> Self {
+        let zero = Number::ZERO;
+        Self { seen, count: 0, sum: zero, min: zero, max: zero, first: zero, last: zero }
+    }
+
+    #[inline]
+    pub fn of(value: &Value) -> Self {
+        let one = |x| Self { seen: 1, count: 1, sum: x, min: x, max: x, first: x, last: x };
+        Number::of(value).map_or(Self::uncounted(1), one)
+    }
+
+    /// A NaN spoils the sum, but is the least or greatest only if there is nothing else.
+    #[inline]
+    pub fn add(&mut self, later: &Self) {
+        let seen = self.seen + later.seen;
+        if self.count == 0 {
+            *self = *later;
+        } else if later.count > 0 {
+            (self.count, self.sum, self.last) = (self.count + later.count, self.sum.plus(later.sum), later.last);
+            if later.min < self.min || self.min.is_nan() {
+                self.min = later.min;
+            }
+            if later.max > self.max || self.max.is_nan() {
+                self.max = later.max;
+            }
+        }
+        self.seen = seen;
+    }
+
+    pub fn get(&self, aggregate: Aggregate) -> Option<Number> {
+        (self.count > 0).then(|| match aggregate {
+            Aggregate::Avg => Number::Float(self.sum.float() / self.count as f64),
+            Aggregate::Min => self.min,
+            Aggregate::Max => self.max,
+            Aggregate::Sum => self.sum,
+            Aggregate::Count => Number::Int(self.count.into()),
+            Aggregate::First => self.first,
+            Aggregate::Last => self.last,
+        })
+    }
+
+    /// Whether any value of `later` moves the aggregate, even if a further one moves it back.
+    pub fn is_moved_by(&self, later: &Self, aggregate: Aggregate) -> bool {
+        let strays_from = |level: Number| later.min != level || later.max != level;
+        let Some(now) = self.get(aggregate) else { return later.count > 0 };
+        later.count > 0
+            && match aggregate {
+                Aggregate::Avg | Aggregate::Last => strays_from(now),
+                Aggregate::Min => later.min < now || now.is_nan(),
+                Aggregate::Max => later.max > now || now.is_nan(),
+                Aggregate::Sum => strays_from(Number::ZERO),
+                Aggregate::Count => true,
+                Aggregate::First => false,
+            }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(values: &[Value], aggregate: &str, expected: Option<Value>) {
+        let mut summary = Summary::EMPTY;
+        values.iter().for_each(|value| summary.add(&Summary::of(value)));
+        assert_eq!(summary.get(aggregate.parse().unwrap()).map(Number::value), expected, "{aggregate} of {values:?}");
+        assert_eq!(summary.seen, values.len() as u64);
+    }
+
+    #[test]
+    fn integers_stay_exact_for_as_long_as_they_fit() {
+        let odd = (1 << 53) + 1;
+        check(&[Value::Int(odd), Value::Int(2)], "sum", Some(Value::Int(odd + 2)));
+        check(&[Value::Int(i64::MAX), Value::Int(2)], "sum", Some(Value::UInt((1 << 63) + 1)));
+        check(&[Value::UInt(u64::MAX), Value::Int(1)], "sum", Some(Value::Float(2_f64.powi(64))));
+        check(&[Value::Int(1), Value::Float(0.5)], "sum", Some(Value::Float(1.5)));
+        check(&[Value::Float(2_f64.powi(53)), Value::Int(odd)], "max", Some(Value::Int(odd)));
+        check(&[Value::Int(1), Value::Int(2)], "avg", Some(Value::Float(1.5)));
+    }
+
+    #[test]
+    fn only_numbers_count() {
+        let others = [Value::named_float("stale").unwrap(), Value::Bool(true), Value::Str("7".into())];
+        check(&others, "count", None);
+        let mixed = [&others[..], &[Value::Int(4)], &others].concat();
+        for aggregate in ["min", "max", "sum", "first", "last"] {
+            check(&mixed, aggregate, Some(Value::Int(4)));
+        }
+        check(&mixed, "count", Some(Value::Int(1)));
+    }
+
+    #[test]
+    fn nan_is_no_extreme() {
+        let values = [f64::NAN, 3.0, f64::NAN, 5.0].map(Value::Float);
+        check(&values, "min", Some(Value::Float(3.0)));
+        check(&values, "max", Some(Value::Float(5.0)));
+        check(&values[..1], "max", Some(Value::Float(f64::NAN)));
+    }
+}

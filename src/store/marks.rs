@@ -1,0 +1,153 @@
+//! Marks: which series have changed on which day, and from what time on. A change and its mark are one transaction.
+
+use std::sync::LazyLock;
+
+use futures_util::future::try_join_all;
+use redis::{Pipeline, Script, ScriptInvocation, cmd, pipe};
+
+use super::session::Session;
+use super::{Lease, StoreError, Subject, Worker, keys};
+use crate::config::Layout;
+use crate::model::time::{self, Bucket, MILLISECOND, Width};
+use crate::model::{SeriesId, Shard};
+
+static CLAIM: LazyLock<Script> = script!(even_when_full "claim");
+static FINISH: LazyLock<Script> = script!(even_when_full "finish");
+
+/// One series' mark for one day.
+#[derive(Clone, Debug)]
+pub struct Mark {
+    pub id: SeriesId,
+    /// What its keys are named after: its text in the open layout, and its id in the packed one.
+    member: String,
+    pub earliest: i64,
+}
+
+impl Mark {
+    pub fn subject(&self) -> Subject<'_> {
+        Subject { id: self.id, text: &self.member }
+    }
+}
+
+/// A day on which a shard has marks.
+#[derive(Clone, Copy, Debug)]
+pub struct MarkedDay {
+    pub shard: Shard,
+    pub day: Bucket,
+    pub since: i64,
+    pub waiting: usize,
+    pub claimed: usize,
+}
+
+/// The keys of one shard's marks for one day.
+pub(super) struct Marks {
+    todo: String,
+    doing: String,
+    days: String,
+    day: String,
+    expiries: (i64, i64),
+}
+
+impl Marks {
+    pub fn new(session: &Session, shard: Shard, day: Bucket) -> Self {
+        let (config, name) = (session.store.config(), day.to_string());
+        let latest_day = Width::Day.bucket(time::now().saturating_add(config.clock.max_future.nanos())).max(day);
+        let expiry = |day| keys::last_expiry(day, config.retention.raw.nanos());
+        Self {
+            todo: session.keys.of_shard(shard, "todo", &name),
+            doing: session.keys.of_shard(shard, "doing", &name),
+            days: session.keys.of_shard(shard, "todo", "days"),
+            day: name,
+            expiries: (expiry(day), expiry(latest_day)),
+        }
+    }
+
+    /// Each of `changes` is the earliest time and a member.
+    pub fn add_to_pipeline<'a>(&self, pipeline: &mut Pipeline, changes: impl Iterator<Item = (i64, &'a str)>) {
+        pipeline.cmd("ZADD").arg(&self.todo).arg("LT");
+        changes.for_each(|(time, member)| _ = pipeline.arg(millis(time)).arg(member));
+        pipeline.expire_at(&self.todo, self.expiries.0);
+        pipeline.cmd("ZADD").arg(&self.days).arg("NX").arg(millis(time::now())).arg(&self.day);
+        pipeline.expire_at(&self.days, self.expiries.1);
+    }
+
+    /// Ends a call with the keys and arguments of `mark()`.
+    pub fn add_to_script<'a>(&self, call: &mut ScriptInvocation, changes: impl Iterator<Item = (i64, &'a str)>) {
+        call.key(&self.todo).key(&self.days);
+        for (place, (time, member)) in changes.enumerate() {
+            if place == 0 {
+                call.arg(&self.day).arg(millis(time::now())).arg(self.expiries);
+            }
+            call.arg(millis(time)).arg(member);
+        }
+    }
+
+    pub fn key(&self) -> &str {
+        &self.todo
+    }
+}
+
+fn millis(time: i64) -> i64 {
+    time.div_euclid(MILLISECOND)
+}
+
+fn score_time(score: f64) -> i64 {
+    (score as i64).saturating_mul(MILLISECOND)
+}
+
+/// The time from which a series' rollups for `day` may be behind its stored points.
+pub(super) async fn earliest(session: &Session, series: Subject<'_>, day: Bucket) -> Result<Option<i64>, StoreError> {
+    let Marks { todo, doing, .. } = Marks::new(session, series.id.shard(), day);
+    let member = match session.store.config().storage.layout {
+        Layout::Open => series.text,
+        Layout::Packed => &series.id.to_string(),
+    };
+    // In the order in which a mark moves.
+    let scores: Vec<Option<f64>> =
+        session.on(series.id.shard()).pipeline(&todo, pipe().zscore(&todo, member).zscore(&doing, member)).await?;
+    Ok(scores.into_iter().flatten().map(score_time).min())
+}
+
+impl Worker {
+    pub async fn marked_days(&self) -> Result<Vec<MarkedDay>, StoreError> {
+        let session = self.link.session().await?;
+        Ok(try_join_all(Shard::all().map(|shard| marked_days(&session, shard))).await?.concat())
+    }
+}
+
+async fn marked_days(session: &Session, shard: Shard) -> Result<Vec<MarkedDay>, StoreError> {
+    let (node, key) = (session.on(shard), session.keys.of_shard(shard, "todo", "days"));
+    let listed: Vec<(String, f64)> = node.call(&key, cmd("ZRANGE").arg((&key, 0, -1, "WITHSCORES"))).await?;
+    let mut days = Vec::new();
+    for (name, since) in listed {
+        let day = Bucket::parse_day(&name).ok_or_else(|| StoreError::damaged(&key, "a member is not a day"))?;
+        let Marks { todo, doing, .. } = Marks::new(session, shard, day);
+        let (waiting, claimed) = node.pipeline(&todo, pipe().zcard(&todo).zcard(doing)).await?;
+        days.push(MarkedDay { shard, day, since: score_time(since), waiting, claimed });
+    }
+    Ok(days)
+}
+
+impl Lease {
+    /// Up to `most` of the day's claimed marks. If there are none and it `may_claim`, it first claims all that wait,
+    /// and says so.
+    pub async fn claim(&self, day: Bucket, most: usize, may_claim: bool) -> Result<(bool, Vec<Mark>), StoreError> {
+        let (marks, mut call) = (Marks::new(&self.session, self.shard, day), self.guard(&CLAIM));
+        call.key((&marks.doing, &marks.todo, &marks.days)).arg((&marks.day, most, may_claim));
+        let (claimed, members): (bool, Vec<(String, f64)>) = self.node().script(&marks.doing, &call).await?;
+        let mark = |(member, score): (String, f64)| {
+            let id = SeriesId::parse(member.as_bytes()).filter(|_| self.session.store.is_packed());
+            Mark { id: id.unwrap_or_else(|| SeriesId::of(&member)), member, earliest: score_time(score) }
+        };
+        Ok((claimed, members.into_iter().map(mark).collect()))
+    }
+
+    /// Removes claimed marks. Those that `failed` wait again. Returns how many are still claimed.
+    pub async fn finish(&self, day: Bucket, taken: &[Mark], failed: &[&Mark]) -> Result<usize, StoreError> {
+        let (marks, mut call) = (Marks::new(&self.session, self.shard, day), self.guard(&FINISH));
+        call.key(&marks.doing).arg((&marks.day, millis(time::now()), taken.len()));
+        taken.iter().for_each(|mark| _ = call.arg(&mark.member));
+        marks.add_to_script(&mut call, failed.iter().map(|mark| (mark.earliest, mark.member.as_str())));
+        self.node().script(&marks.doing, &call).await
+    }
+}

@@ -1,0 +1,154 @@
+//! Converts a store to the configured layout. Each bucket is written anew and then deleted, so a migration that is cut
+//! short can be run again, in either direction. The index and the rollups are the same in both layouts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use redis::cmd;
+
+use super::fence::Fence;
+use super::index::{self, Found, Selector};
+use super::keys::{self, DETAIL};
+use super::piles::Pile;
+use super::session::Session;
+use super::{Lease, Store, StoreError, meta, open};
+use crate::codec::pile::{Effort, HEAVIEST_CHUNK};
+use crate::config::Layout;
+use crate::model::time::{self, Bucket, HOUR, MILLISECOND, SECOND};
+use crate::model::{Batch, Columns, Invalid, Series, Shard, limits};
+
+const SERIES_A_STEP: usize = 32;
+const BUCKETS_A_LEASE: usize = 64;
+const BUCKETS_AT_ONCE: usize = 4;
+const POINTS_A_READ: usize = 16 * 1024;
+
+impl Store {
+    /// The layout that the store is in; `None` if it is new, or between the two.
+    pub async fn stored_layout(&self) -> Result<Option<Layout>, StoreError> {
+        meta::stored_layout(&Session::open(self).await?).await
+    }
+
+    /// Needs the journals to be folded. Tells `progress` how many series are done, of how many, and returns the
+    /// number of buckets that it moved.
+    pub async fn migrate(&self, progress: impl Fn(usize, usize)) -> Result<usize, StoreError> {
+        let (session, config) = (Arc::new(Session::open(self).await?), self.config());
+        meta::begin_migration(&session).await?;
+        let (range, now) = (self.horizon(config.retention.raw.nanos()), time::now());
+        let found = index::find(&session, &Selector::default(), &range, usize::MAX).await?;
+        let (mut done, mut moved) = (0, 0);
+        for shard in Shard::all() {
+            let own = Vec::from_iter(found.iter().filter(|found| found.series.id().shard() == shard));
+            for some in own.chunks(SERIES_A_STEP) {
+                let mut buckets = Vec::new();
+                for Found { series, days } in some {
+                    let own = days.iter().flat_map(|day| config.storage.bucket.buckets(&day.range()));
+                    // An expiry in the past would delete the new key.
+                    let lasting = own.filter(|&bucket| expiry(&session, series, bucket) > now / SECOND);
+                    buckets.extend(lasting.map(|bucket| (series, bucket)));
+                }
+                for buckets in buckets.chunks(BUCKETS_A_LEASE) {
+                    moved += move_buckets(&session, buckets, shard).await?;
+                }
+                done += some.len();
+                progress(done, found.len());
+            }
+        }
+        refuse_leftovers(&session).await?;
+        meta::end_migration(&session).await?;
+        Ok(moved)
+    }
+}
+
+fn expiry(session: &Session, series: &Series, bucket: Bucket) -> i64 {
+    keys::expiry(series.id(), bucket, session.store.config().retention.raw.nanos())
+}
+
+/// Returns how many of them there were.
+async fn move_buckets(
+    session: &Arc<Session>,
+    buckets: &[(&Series, Bucket)],
+    shard: Shard,
+) -> Result<usize, StoreError> {
+    let work = async |lease: &Lease| {
+        let one = async |&(series, bucket): &(&Series, Bucket)| match session.store.config().storage.layout {
+            Layout::Packed => pack(lease, series, bucket).await,
+            Layout::Open => unpack(lease, series, bucket).await,
+        };
+        let moved = stream::iter(buckets).map(|bucket| one(bucket)).buffer_unordered(BUCKETS_AT_ONCE);
+        moved.try_fold(0, async |count, any| Ok(count + usize::from(any))).await
+    };
+    loop {
+        match Lease::hold(session.clone(), shard, &work).await? {
+            Some(moved) => return Ok(moved),
+            // That of a process that was killed runs out.
+            None => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    }
+}
+
+async fn pack(lease: &Lease, series: &Series, bucket: Bucket) -> Result<bool, StoreError> {
+    let (session, mut from) = (&*lease.session, Some(bucket.start));
+    while let Some(start) = from {
+        let portion = open::read(session, series.into(), bucket, start..=bucket.end() - 1, POINTS_A_READ).await?;
+        if !portion.columns.is_empty() {
+            let pile = Pile::get(lease.node(), session.keys.packed_bucket(series.id(), bucket)).await?;
+            lease.rewrite(&[pile.with_chunk(&portion.columns, Effort::Full, expiry(session, series, bucket))?]).await?;
+        }
+        from = portion.rest;
+    }
+    let key = session.keys.open_bucket(series.id(), series.text(), &bucket.to_string());
+    Ok(lease.node().call::<usize>(&key, cmd("UNLINK").arg(&key).arg(format!("{key}{DETAIL}"))).await? > 0)
+}
+
+async fn unpack(lease: &Lease, series: &Series, bucket: Bucket) -> Result<bool, StoreError> {
+    let (session, node, mut from) = (&*lease.session, lease.node(), Some(bucket.start));
+    let pile = Pile::get(node, session.keys.packed_bucket(series.id(), bucket)).await?;
+    while let Some(start) = from.filter(|_| !pile.bytes.is_empty()) {
+        let portion = pile.read(node, &(start..=bucket.end() - 1), HEAVIEST_CHUNK).await?;
+        let batch = batch_of(series, &portion.columns).map_err(|invalid| StoreError::damaged(&pile.key, invalid))?;
+        let refused = open::write(session, &Fence::default(), lease.shard, &Vec::from_iter(batch.points())).await?;
+        refused.into_iter().try_for_each(|(_, error)| Err(error))?;
+        lease.renew().await?;
+        from = portion.rest;
+    }
+    let keys = Vec::from_iter(pile.parts()?.chain([pile.key.clone()]));
+    Ok(node.call::<usize>(&pile.key, cmd("UNLINK").arg(keys)).await? > 0)
+}
+
+fn batch_of(series: &Series, columns: &Columns) -> Result<Batch, Invalid> {
+    let mut batch = Batch::default();
+    for (time, fields) in columns.points() {
+        // Several writes may have given it more fields than one can.
+        for fields in fields.chunks(limits::FIELDS) {
+            let mut draft = batch.draft();
+            draft.known_series(series.text());
+            fields.iter().try_for_each(|(name, value)| draft.field(name, value))?;
+            draft.finish(Some(time), 0)?;
+        }
+    }
+    Ok(batch)
+}
+
+/// Fails if a key of the other layout is left and is not about to expire: its points could no longer be read.
+async fn refuse_leftovers(session: &Session) -> Result<(), StoreError> {
+    let pattern = session.keys.all_of_kind(if session.store.is_packed() { "ms" } else { "p" });
+    for shard in session.one_for_each_node(Shard::all()) {
+        let (node, mut cursor) = (session.on(shard), None);
+        while cursor != Some(0) {
+            let mut scan = cmd("SCAN");
+            scan.arg((cursor.unwrap_or(0), "MATCH", &pattern, "COUNT", 1_000));
+            let (next, keys): (u64, Vec<String>) = node.call("", &scan).await?;
+            for key in keys {
+                if node.call::<i64>(&key, cmd("PTTL").arg(&key)).await? > HOUR / MILLISECOND {
+                    return Err(StoreError::Mismatch(format!(
+                        "Redis key {key} was not converted, as it is older than retention.raw or not in the index: \
+                         raise that setting or delete the key, and run `tidegate migrate` again"
+                    )));
+                }
+            }
+            cursor = Some(next);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! A shard's journal: the list of blocks that are not yet folded, oldest first.
+
+use std::sync::LazyLock;
+
+use futures_util::future::try_join_all;
+use redis::{Script, cmd};
+
+use crate::codec::block;
+use crate::model::{Point, Shard};
+use crate::store::fence::Fence;
+use crate::store::session::Session;
+use crate::store::{Lease, StoreError, Worker, keys};
+
+static PUSH: LazyLock<Script> = script!("journal_push");
+static PAGE: LazyLock<Script> = script!("journal_page");
+static TRIM: LazyLock<Script> = script!(even_when_full "journal_trim");
+
+const BLOCKS_A_CALL: usize = 16;
+
+pub fn key(session: &Session, shard: Shard) -> String {
+    session.keys.of_shard(shard, "journal", "blocks")
+}
+
+pub async fn write(session: &Session, fence: &Fence, shard: Shard, points: &[Point<'_>]) -> Result<(), StoreError> {
+    let (node, key, config) = (session.on(shard), key(session, shard), session.store.config());
+    let latest = points.iter().map(|point| point.time).max().unwrap_or_default();
+    let expiry = keys::last_expiry(config.storage.bucket.bucket(latest), config.retention.raw.nanos());
+    for blocks in block::encode(points).chunks(BLOCKS_A_CALL) {
+        let mut call = PUSH.key(&key);
+        call.arg(fence.deadline(node).await?).arg(expiry);
+        blocks.iter().for_each(|block| _ = call.arg(&block[..]));
+        let length = node.script(&key, &call).await?;
+        session.store.0.crowding.note_length(shard, length, blocks.iter().map(Vec::len).sum::<usize>() / blocks.len());
+    }
+    Ok(())
+}
+
+/// Reads the blocks that a journal has when it starts, a page at a time.
+pub struct Pages<'a> {
+    session: &'a Session,
+    shard: Shard,
+    /// The header of the first block, and the journal's length.
+    start: Option<(Vec<u8>, usize)>,
+    read: usize,
+}
+
+pub enum Page {
+    Blocks(Vec<Vec<u8>>),
+    /// Some of it has been folded or lost meanwhile, so it is read from its new start.
+    StartOver,
+    End,
+}
+
+impl<'a> Pages<'a> {
+    pub fn new(session: &'a Session, shard: Shard) -> Self {
+        Self { session, shard, start: None, read: 0 }
+    }
+
+    pub async fn next(&mut self) -> Result<Page, StoreError> {
+        if self.start.is_some() && self.left() == 0 {
+            return Ok(Page::End);
+        }
+        let key = key(self.session, self.shard);
+        let mut call = PAGE.key(&key);
+        call.arg(self.read).arg(block::HEADER_BYTES);
+        let (header, length, blocks): (Vec<u8>, usize, Vec<Vec<u8>>) =
+            self.session.on(self.shard).script(&key, &call).await?;
+        let (first, known_length) = self.start.get_or_insert_with(|| (header.clone(), length));
+        if *first != header || length < *known_length {
+            *self = Self::new(self.session, self.shard);
+            return Ok(Page::StartOver);
+        }
+        self.read += blocks.len();
+        Ok(Page::Blocks(blocks))
+    }
+
+    pub fn left(&self) -> usize {
+        self.start.as_ref().map_or(0, |(_, length)| length.saturating_sub(self.read))
+    }
+
+    /// Removes the blocks that have been read.
+    pub async fn trim(&self, lease: &Lease) -> Result<(), StoreError> {
+        let Some((header, _)) = self.start.as_ref().filter(|_| self.read > 0) else { return Ok(()) };
+        let key = key(self.session, self.shard);
+        lease.node().script(&key, lease.guard(&TRIM).key(&key).arg(&header[..]).arg(self.read)).await
+    }
+}
+
+impl Worker {
+    /// The number of blocks in each shard's journal.
+    pub async fn journal_lengths(&self) -> Result<Vec<(Shard, usize)>, StoreError> {
+        let session = &*self.link.session().await?;
+        let length = |shard| async move {
+            let key = key(session, shard);
+            Ok((shard, session.on(shard).call(&key, cmd("LLEN").arg(&key)).await?))
+        };
+        try_join_all(Shard::all().map(length)).await
+    }
+}

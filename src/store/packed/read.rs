@@ -1,0 +1,77 @@
+//! Reads one bucket of one series: its pile, with the journal's rows over it.
+
+use std::ops::RangeInclusive;
+
+use foldhash::{HashMap, HashSet};
+use tokio::sync::OnceCell;
+
+use super::journal::{self, Page, Pages};
+use crate::codec::block::{self, Share};
+use crate::model::time::{Bucket, overlap};
+use crate::model::{SHARDS, SeriesId};
+use crate::store::piles::Pile;
+use crate::store::session::Session;
+use crate::store::{Portion, StoreError};
+
+/// A portion's weight. Less would mean decoding the same chunk many times over.
+const LIGHTEST: usize = 16 * 1024;
+const HEAVIEST: usize = 128 * 1024;
+
+/// What the journals hold of some series. Each is read once, and before anything else of its shard: rows only move
+/// from journal to pile, so none is missed.
+#[derive(Default)]
+pub struct Unfolded {
+    wanted: HashSet<SeriesId>,
+    shards: [OnceCell<HashMap<SeriesId, Vec<Share>>>; SHARDS],
+}
+
+impl Unfolded {
+    pub fn new(wanted: impl Iterator<Item = SeriesId>) -> Self {
+        Self { wanted: wanted.collect(), ..Self::default() }
+    }
+
+    /// In the order of their writing.
+    pub async fn shares(&self, session: &Session, id: SeriesId, within: Bucket) -> Result<Vec<&Share>, StoreError> {
+        if !self.wanted.contains(&id) {
+            return Ok(Vec::new());
+        }
+        let shares = self.shards[id.shard().index()].get_or_try_init(|| self.load(session, id)).await?.get(&id);
+        let shares = shares.into_iter().flatten();
+        Ok(shares.filter(|share| !overlap(&share.bucket.range(), &within.range()).is_empty()).collect())
+    }
+
+    async fn load(&self, session: &Session, id: SeriesId) -> Result<HashMap<SeriesId, Vec<Share>>, StoreError> {
+        let (mut pages, mut shares) = (Pages::new(session, id.shard()), HashMap::<_, Vec<_>>::default());
+        loop {
+            match pages.next().await? {
+                Page::Blocks(blocks) => {
+                    let decoded = blocks.iter().map(|block| block::decode(block)).collect::<Result<Vec<_>, _>>();
+                    let decoded =
+                        decoded.map_err(|damage| StoreError::damaged(&journal::key(session, id.shard()), damage))?;
+                    for share in
+                        block::split(&decoded, session.store.config().storage.bucket, |id| self.wanted.contains(&id))
+                    {
+                        shares.entry(share.id).or_default().push(share);
+                    }
+                }
+                Page::StartOver => shares.clear(),
+                Page::End => return Ok(shares),
+            }
+        }
+    }
+}
+
+/// Reads from the start of `range`, which is within `bucket`, about `wanted` points or more.
+pub async fn read(
+    session: &Session,
+    unfolded: &Unfolded,
+    id: SeriesId,
+    bucket: Bucket,
+    range: RangeInclusive<i64>,
+    wanted: usize,
+) -> Result<Portion, StoreError> {
+    let (node, shares) = (session.on(id.shard()), unfolded.shares(session, id, bucket).await?);
+    let mut pile = Pile::get(node, session.keys.packed_bucket(id, bucket)).await?;
+    shares.iter().for_each(|share| pile.bytes.extend(&share.piece));
+    pile.read(node, &range, wanted.saturating_mul(4).clamp(LIGHTEST, HEAVIEST)).await
+}

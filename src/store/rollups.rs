@@ -1,0 +1,47 @@
+//! Rollups: a pile of windows for each series, tier and day.
+
+use std::ops::RangeInclusive;
+
+use super::piles::Pile;
+use super::session::Session;
+use super::{Lease, StoreError, keys};
+use crate::codec::pile::Effort;
+use crate::codec::rollup;
+use crate::config::Tier;
+use crate::model::time::Bucket;
+use crate::model::{SeriesId, Windows};
+
+pub struct Rollup<'a> {
+    session: &'a Session,
+    pile: Pile,
+    id: SeriesId,
+    expiry: i64,
+}
+
+impl<'a> Rollup<'a> {
+    pub(super) async fn get(session: &'a Session, id: SeriesId, tier: Tier, day: Bucket) -> Result<Self, StoreError> {
+        let pile = Pile::get(session.on(id.shard()), session.keys.rollup(id, tier.step, day)).await?;
+        Ok(Self { session, pile, id, expiry: keys::expiry(id, day, tier.retention) })
+    }
+
+    /// A time within its latest window; `None` if it has never been made, or has expired.
+    pub fn reach(&self) -> Result<Option<i64>, StoreError> {
+        Ok(self.pile.pieces()?.iter().map(|piece| *piece.times().end()).max())
+    }
+
+    /// The windows that start in `range`, of `fields`, or of all fields if none is given.
+    pub async fn windows(&self, range: &RangeInclusive<i64>, fields: &[String]) -> Result<Windows, StoreError> {
+        let portion = self.pile.read(self.session.on(self.id.shard()), range, usize::MAX).await?;
+        rollup::windows(&portion.columns, fields).map_err(|damage| StoreError::damaged(&self.pile.key, damage))
+    }
+}
+
+impl Lease {
+    /// Adds or replaces windows in some of one series' tiers, all at once.
+    pub async fn add_windows(&self, changes: Vec<(Rollup<'_>, Windows)>, effort: Effort) -> Result<(), StoreError> {
+        let changes = changes.into_iter().filter(|(_, windows)| !windows.0.is_empty());
+        let rewrites =
+            changes.map(|(stored, new)| stored.pile.with_chunk(&rollup::columns(&new), effort, stored.expiry));
+        self.rewrite(&rewrites.collect::<Result<Vec<_>, _>>()?).await
+    }
+}

@@ -1,0 +1,146 @@
+//! What is particular to the packed layout. The rest of the suite runs on it with `SUITE_LAYOUT=packed`.
+
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::thread;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use serde_json::json;
+
+use crate::rig::{DAY, Daemon, MILLISECOND, SECOND, Store, assert_mentions, eventually, fleet, now, recent, run};
+
+const NO_ROLLUPS: &[(&str, &str)] = &[("retention.rollups", "")];
+
+fn start(layout: &str) -> (Store, Daemon) {
+    let store = Store::standalone(layout, &[]);
+    let daemon = store.daemon(NO_ROLLUPS);
+    (store, daemon)
+}
+
+fn sizes(store: &Store) -> Vec<usize> {
+    let size = |key: &String| store.redis().call::<Option<usize>>(&["MEMORY", "USAGE", key, "SAMPLES", "0"]);
+    store.keys("*").iter().filter_map(size).collect()
+}
+
+#[test]
+fn every_kind_of_value_survives_folding_and_later_writes_win() {
+    let ((store, daemon), time) = (start("packed"), recent() + 250);
+    let mut fields = json!({
+        "f": -0.0, "tiny": 5e-324, "i": i64::MIN, "u": u64::MAX, "b": true, "s": "潮\n\"",
+        "nan": {"float": "NaN"}, "inf": {"float": "-Inf"}, "stale": {"float": "stale"},
+    });
+    daemon.post("/v1/samples", json!({"metric": "m", "timestamp": time, "fields": fields}).to_string()).is(200);
+    for round in 0..3 {
+        assert_eq!(daemon.fields("m"), [fields.clone()]);
+        store.compact(NO_ROLLUPS);
+        assert_eq!(store.keys("ts:journal:*"), [""; 0]);
+        assert_eq!((daemon.times("m"), daemon.fields("m")), (vec![time], vec![fields.clone()]));
+        daemon.write(format!("m f={round}i {time}"));
+        fields["f"] = json!(round);
+    }
+    store.assert_only_meta_lasts();
+}
+
+#[test]
+fn a_reader_sees_every_acknowledged_write_while_folding_goes_on() {
+    let ((store, daemon), time) = (start("packed"), recent());
+    let (acknowledged, done) = (AtomicI64::new(0), AtomicBool::new(false));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let filler = "x".repeat(60_000);
+            for n in 1..=150 {
+                daemon.write(format!(
+                    "m n={n}i {time}\nm filler=\"{filler}\" {}\nm own={n}i {}",
+                    time + 1,
+                    time + 1 + n
+                ));
+                acknowledged.store(n, Ordering::SeqCst);
+            }
+            done.store(true, Ordering::SeqCst);
+        });
+        while !done.load(Ordering::SeqCst) {
+            let least = acknowledged.load(Ordering::SeqCst);
+            let found = daemon.query("metric=m&field=n&field=own");
+            assert!(least == 0 || found[0].fields["n"].as_i64().unwrap() >= least && found.len() as i64 > least);
+        }
+    });
+    assert_eq!(store.keys("ts:p:*").len(), 1, "a crowded journal is folded at once");
+}
+
+#[test]
+fn a_hot_series_is_split_into_keys_of_bounded_size() {
+    let ((store, daemon), start, mut random) = (start("packed"), now() / DAY * DAY - DAY, StdRng::seed_from_u64(1));
+    let values = Vec::from_iter((0..180_000).map(|_| random.random::<f64>()));
+    for (part, values) in values.chunks(10_000).enumerate() {
+        let line = |(n, value)| format!("m v={value:?} {}\n", start + (10_000 * part + n) as i64 * MILLISECOND);
+        daemon.write_patiently(String::from_iter(values.iter().enumerate().map(line)));
+    }
+    daemon.write(format!("m v=2.0 {start}"));
+    store.compact(NO_ROLLUPS);
+    let sizes = sizes(&store);
+    assert!(sizes.iter().sum::<usize>() > 1 << 20 && sizes.iter().all(|size| *size < 1 << 20), "{sizes:?}");
+    let found = daemon.fields("m").into_iter().map(|fields| fields["v"].as_f64().unwrap());
+    assert!(found.eq([2.0].into_iter().chain(values[1..].iter().copied())));
+    store.assert_only_meta_lasts();
+}
+
+#[test]
+fn a_trickle_costs_no_more_than_in_the_open_layout() {
+    let stores = ["open", "packed"].map(start);
+    for step in 0..240 {
+        let line = format!("m,host=h{} value={step}.5 {}", step % 4, recent() + step * SECOND);
+        stores.iter().for_each(|(_, daemon)| _ = daemon.write(&line));
+        if step % 80 == 79 {
+            let bytes = |layout: usize| sizes(&stores[layout].0).iter().sum::<usize>();
+            eventually("the packed layout to be the smaller", || bytes(1) <= bytes(0));
+        }
+    }
+}
+
+#[test]
+fn damage_is_an_error_that_names_the_key() {
+    let (store, daemon) = start("packed");
+    daemon.write(fleet(2, 1, recent()));
+    store.compact(NO_ROLLUPS);
+    let pile = &store.keys("ts:p:*")[0];
+    store.redis().call::<()>(&["SETRANGE", pile, "12", "oops"]);
+    daemon.get("/v1/query?metric=m").fails_with(500, &[pile, "damaged"]);
+    daemon.write(fleet(2, 2, recent() + SECOND));
+    assert_mentions(&run(store.command(NO_ROLLUPS).arg("compact")).failed(), &[pile]);
+    store.redis().call::<()>(&["DEL", pile]);
+    store.compact(NO_ROLLUPS);
+    assert_eq!(daemon.points("m").len(), 2);
+
+    daemon.write("other v=1");
+    let journal = &store.keys("ts:journal:*")[0];
+    store.redis().call::<()>(&["LPUSH", journal, "not a block"]);
+    daemon.get("/v1/query?metric=other").fails_with(500, &[journal, "damaged"]);
+    assert_mentions(&run(store.command(NO_ROLLUPS).arg("compact")).failed(), &[journal, "lost"]);
+    assert_eq!(daemon.fields("other"), [json!({"v": 1.0})]);
+}
+
+#[test]
+fn a_foreign_key_stops_folding_and_loses_nothing() {
+    let ((store, daemon), time) = (start("packed"), recent());
+    daemon.write(format!("m v=1i {time}"));
+    store.compact(NO_ROLLUPS);
+    let pile = &store.keys("ts:p:*")[0];
+    store.redis().call::<()>(&["DEL", pile]);
+    store.redis().call::<()>(&["SADD", pile, "theirs"]);
+    daemon.write(format!("m v=2i {time}"));
+    assert_mentions(&run(store.command(NO_ROLLUPS).arg("compact")).failed(), &[pile]);
+    store.redis().call::<()>(&["DEL", pile]);
+    store.compact(NO_ROLLUPS);
+    assert_eq!(daemon.fields("m"), [json!({"v": 2})]);
+}
+
+#[test]
+fn folding_frees_a_full_redis() {
+    let (store, daemon) = start("packed");
+    daemon.write(String::from_iter((0..1_000).map(|step| fleet(100, 7, recent() - step * SECOND))));
+    let used: usize = store.redis().info("used_memory").parse().unwrap();
+    store.configure("maxmemory", &(used - 500_000).to_string());
+    store.compact(NO_ROLLUPS);
+    eventually("room for a write", || daemon.post("/write", "later v=1").status == 204);
+    assert_eq!(daemon.query("metric=m&match=host=h5").len(), 1_000);
+}

@@ -1,0 +1,238 @@
+//! Rollups and the job that keeps them.
+
+use std::collections::BTreeMap;
+use std::thread::sleep;
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
+use serde_json::{Value, json};
+
+use crate::rig::{self, DAY, Daemon, HOUR, MINUTE, Point, Process, SECOND, Signal, Store, eventually, now, run};
+
+const AGGREGATES: [&str; 7] = ["avg", "min", "max", "sum", "count", "first", "last"];
+
+fn days_ago(days: i64) -> i64 {
+    now() / DAY * DAY - days * DAY
+}
+
+/// Host, time and value, in order: three days of decimals at uneven times.
+fn recording(hosts: usize, each: usize) -> Vec<(usize, i64, f64)> {
+    let (mut random, mut points) = (StdRng::seed_from_u64(1), Vec::new());
+    for host in 0..hosts {
+        let mut time = days_ago(4);
+        for _ in 0..each {
+            time += random.random_range(1..6 * DAY / each as i64);
+            points.push((host, time, f64::from(random.random_range(-5_000..5_000)) / 100.0));
+        }
+    }
+    points
+}
+
+fn send(daemon: &Daemon, points: &[(usize, i64, f64)]) {
+    let lines = points.iter().map(|(host, time, value)| format!("m,host=h{host:02} value={value:?} {time}\n"));
+    daemon.write_patiently(String::from_iter(lines));
+}
+
+/// Checks every aggregate against a direct computation, and returns what was served.
+#[track_caller]
+fn check(daemon: &Daemon, points: &[(usize, i64, f64)], from: i64, to: i64, step: i64) -> Vec<Point> {
+    let (mut windows, mut served) = (BTreeMap::<_, Vec<f64>>::new(), Vec::new());
+    for &(host, time, value) in points.iter().filter(|(_, time, _)| (from..=to).contains(time)) {
+        windows.entry((format!("h{host:02}"), time / step * step)).or_default().push(value);
+    }
+    for agg in AGGREGATES {
+        let found = daemon.query(&format!("metric=m&from={from}&to={to}&step={}s&agg={agg}", step / SECOND));
+        let places = found.iter().map(|point| (point.labels["host"].as_str().unwrap().to_owned(), point.time));
+        assert!(places.eq(windows.keys().cloned()), "{agg}: {} windows for {}", found.len(), windows.len());
+        for (point, values) in found.iter().zip(windows.values()) {
+            let (all, count) = (values.iter().copied(), values.len() as f64);
+            let expected = match agg {
+                "avg" => all.sum::<f64>() / count,
+                "min" => all.fold(f64::MAX, f64::min),
+                "max" => all.fold(f64::MIN, f64::max),
+                "sum" => all.sum(),
+                "count" => count,
+                "first" => values[0],
+                _ => values[values.len() - 1],
+            };
+            assert!(
+                (point.fields["value"].as_f64().unwrap() - expected).abs() < 1e-9,
+                "{agg}: {point:?}, not {expected}"
+            );
+        }
+        served.extend(found);
+    }
+    served
+}
+
+fn check_shuffled(settings: rig::Settings, steps: &[i64]) {
+    let ((store, daemon), points) = (rig::start(settings), recording(2, 600));
+    let mut sent = [&points[..], &points[..]].concat();
+    sent.shuffle(&mut StdRng::seed_from_u64(2));
+    let (last, earlier) = sent.split_at(100);
+    for late in earlier.chunks(800) {
+        send(&daemon, late);
+        store.compact(settings);
+    }
+    send(&daemon, last);
+
+    let (from, to) = (days_ago(4) + 5 * HOUR + 7 * MINUTE + SECOND, days_ago(2) + 95 * MINUTE);
+    let whole = || Vec::from_iter(steps.iter().map(|&step| check(&daemon, &points, days_ago(5), now(), step)));
+    let (before, cut) = (whole(), check(&daemon, &points, from, to, 2 * HOUR));
+    store.compact(settings);
+    assert!(cut == check(&daemon, &points, from, to, 2 * HOUR), "rollups changed an answer");
+    store.lose_raw_points();
+    assert_eq!(daemon.points("m"), []);
+    assert!(before == whole(), "rollups changed an answer");
+    store.assert_only_meta_lasts();
+}
+
+#[test]
+fn points_sent_shuffled_late_and_twice_count_once_and_outlive_their_buckets() {
+    check_shuffled(&[], &[5 * MINUTE, HOUR, 2 * DAY]);
+}
+
+#[test]
+fn tiers_need_not_divide_each_other() {
+    check_shuffled(
+        &[("retention.rollups", "10m:30d,4m:30d,1h:1y"), ("storage.bucket", "hour")],
+        &[8 * MINUTE, 30 * MINUTE, DAY],
+    );
+}
+
+fn hourly(daemon: &Daemon, agg: &str) -> Vec<Value> {
+    daemon.query(&format!("metric=m&from=-5d&step=1h&agg={agg}")).into_iter().map(|point| point.fields).collect()
+}
+
+#[test]
+fn a_correction_replaces_what_it_corrects() {
+    let ((store, daemon), time) = (rig::start(&[]), days_ago(1));
+    daemon.write(format!("m a=9i,b=1i {time}\nm a=2i {}", time + SECOND));
+    store.compact(&[]);
+    daemon.write(format!("m a=1i,b=\"off\" {time}"));
+    assert_eq!(hourly(&daemon, "max"), [json!({"a": 2})]);
+    store.compact(&[]);
+    store.lose_raw_points();
+    assert_eq!(hourly(&daemon, "max"), [json!({"a": 2})]);
+}
+
+#[test]
+fn a_late_point_in_an_evicted_bucket_takes_nothing_away() {
+    let ((store, daemon), time) = (rig::start(&[]), days_ago(1));
+    daemon.write(format!("m v=1i {time}\nm v=2i {}", time + SECOND));
+    store.compact(&[]);
+    store.lose_raw_points();
+    daemon.write(format!("m v=10i {}\nm v=100i {}", time + 2 * SECOND, time + 5 * MINUTE));
+    for _ in ["before the job", "after it"] {
+        assert_eq!(hourly(&daemon, "sum"), [json!({"v": 103})]);
+        store.compact(&[]);
+    }
+}
+
+#[test]
+fn a_window_that_the_range_cuts_counts_whole_once_its_points_are_gone() {
+    let ((store, daemon), time) = (rig::start(&[]), days_ago(1) + 10 * SECOND);
+    daemon.write(format!("m v=1i {time}\nm v=2i {}\nm v=4i {}", time + 5 * MINUTE, time + 9 * MINUTE));
+    store.compact(&[]);
+    store.lose_raw_points();
+    let found = daemon.query(&format!("metric=m&from={time}&to={}&step=1h&agg=sum", time + 5 * MINUTE));
+    assert_eq!(found[0].fields, json!({"v": 3}));
+}
+
+#[test]
+fn a_daemon_makes_up_the_work_that_another_left() {
+    let ((store, mut daemon), points) = (rig::start(&[]), recording(1, 50));
+    send(&daemon, &points);
+    daemon.stop(Signal::KILL);
+    let daemon = store.daemon(&[]);
+    eventually("the rollups", || store.keys("ts:*r:1h:*").len() >= 3 && store.keys("ts:*do*:*:2*").is_empty());
+    store.lose_raw_points();
+    check(&daemon, &points, days_ago(5), days_ago(0) - 1, HOUR);
+    assert_eq!(daemon.metric("job_failures_total", &[("task", "rollup")]), 0.0);
+}
+
+#[test]
+fn rollups_and_their_index_last_as_long_as_their_tier() {
+    let (store, day) = (Store::single(&[]), days_ago(1));
+    store.daemon(&[]).write(format!("m v=1 {day}"));
+    store.compact(&[]);
+    let check = |pattern, days: f64| {
+        let keys = store.keys(pattern);
+        assert!(!keys.is_empty(), "{pattern}");
+        for key in keys {
+            let beyond =
+                store.redis().call::<i64>(&["EXPIRETIME", &key]) - (day + DAY) / SECOND - (days * 86_400.0) as i64;
+            assert!((0..=3_600).contains(&beyond), "{key}: {beyond}");
+        }
+    };
+    check("ts:r:1m:*", 90.0);
+    check("ts:r:1h:*", 730.5);
+    check("ts:ix:*", 730.5);
+}
+
+#[test]
+fn tiers_that_cannot_work_are_refused() {
+    let check = |rollups, part| {
+        let said = run(rig::tidegate(&[("retention.rollups", rollups)]).arg("check-config")).failed();
+        rig::assert_mentions(&said, &["retention.rollups", part]);
+    };
+    check("7m:30d", "divide");
+    check("1m", "1m:90d");
+    check("90d:1m", "1m:90d");
+    check("1m:30d,60s:1y", "twice");
+    check("500ms:1d", "whole seconds");
+}
+
+/// Starts `compact`, and returns it frozen at a moment when it holds a lease.
+fn stall_a_worker(store: &Store) -> Process {
+    let mut worker = Process::spawn(store.command(&[]).arg("compact"));
+    eventually("a worker in the middle of its job", || {
+        worker.signal(Signal::CONT);
+        sleep(Duration::from_millis(1));
+        worker.signal(Signal::STOP);
+        sleep(Duration::from_millis(20));
+        !store.keys("ts:*lease:*").is_empty()
+    });
+    worker
+}
+
+#[test]
+fn a_worker_that_is_killed_or_stalls_past_its_lease_changes_no_answer() {
+    let ((store, mut daemon), mut points) = (rig::start(&[]), recording(40, 100));
+    send(&daemon, &points);
+    for _ in 0..3 {
+        let mut worker = stall_a_worker(&store);
+        worker.signal(Signal::KILL);
+        worker.wait();
+        store.delete("ts:*lease:*");
+    }
+    check(&daemon, &points, days_ago(5), now(), DAY);
+
+    // The daemon's own job must not finish the work first.
+    daemon.stop(Signal::KILL);
+    store.delete("ts:*lease:*");
+    let mut stalled = stall_a_worker(&store);
+    store.delete("ts:*lease:*");
+    daemon.revive();
+    points.iter_mut().for_each(|(.., value)| *value += 1.0);
+    send(&daemon, &points);
+    store.compact(&[]);
+    stalled.signal(Signal::CONT);
+    stalled.wait();
+    assert!(daemon.fields("m").into_iter().eq(points.iter().map(|(.., value)| json!({"value": value}))));
+    store.lose_raw_points();
+    check(&daemon, &points, days_ago(5), now(), DAY);
+}
+
+#[test]
+fn the_job_and_queries_work_on_a_full_redis() {
+    let ((store, daemon), points) = (rig::start(&[]), recording(3, 100));
+    send(&daemon, &points);
+    store.configure("maxmemory", "1");
+    assert_eq!(daemon.points("m").len(), points.len());
+    store.compact(&[]);
+    store.lose_raw_points();
+    check(&daemon, &points, days_ago(5), now(), HOUR);
+}
