@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use super::batcher::too_slow;
 use super::clock::Ahead;
 use super::queue::{OVERHEAD, Outcome, Terms, Unavailable};
-use super::{ANSWERED_WITHIN, Ingest, QUEUED_WITHIN};
+use super::{ANSWERED_WITHIN, Ingest, QUEUED_WITHIN, SPOOLED_AFTER};
 use crate::config::OnSkew;
 use crate::model::{Batch, Reason, Refusal, time};
 use crate::protocol::Parser;
@@ -100,6 +100,12 @@ impl Ingest {
                 let cause = Unavailable::new(format!("the queue is at limits.queue: {cause}"));
                 return Err(admission.abandon(Reason::Overload, cause));
             };
+            // A request that has begun goes on, or the work done for it would be wasted.
+            let may_refuse = origin.delivery == Delivery::Request && dealt_with == 0 && self.spool.is_none();
+            if may_refuse && arrived.elapsed() + self.queue.wait() > SPOOLED_AFTER {
+                drop(room);
+                return Err(admission.abandon(Reason::Overload, Unavailable::new("Redis is not keeping up")));
+            }
             let answers = match admission.queue_slice(room, slice_bytes, arrived).await {
                 Ok(answers) => answers,
                 Err(cause) => return Err(admission.abandon(Reason::Quota, cause)),

@@ -22,6 +22,10 @@ const FULL: usize = 1_000;
 /// One flush stops growing here.
 const FLUSH_POINTS: usize = 10_000;
 const FLUSH_BYTES: usize = 2 << 20;
+/// After a failure it starts again from here, as a slow Redis would time out on a large flush every time.
+const CAUTIOUS_BYTES: usize = 128 << 10;
+/// It doubles after a flush that took no longer than this.
+const BRISK: Duration = Duration::from_millis(500);
 const LAST_FLUSH_WITHIN: Duration = Duration::from_secs(3);
 
 pub struct Batcher {
@@ -29,6 +33,7 @@ pub struct Batcher {
     writer: Writer,
     backlog: Option<Backlog>,
     pacer: Option<Pacer>,
+    flush_bytes: usize,
     config: Arc<Config>,
     metrics: Arc<Metrics>,
     failure_log: Throttle,
@@ -53,7 +58,16 @@ impl Batcher {
         };
         let pacer = config.flush.smoothing.then(|| Pacer::new(easy_rate / BATCHERS as f64, Instant::now()));
         let (config, metrics) = (config.clone(), metrics.clone());
-        Self { inbox, writer, backlog, pacer, config, metrics, failure_log: Throttle::default() }
+        Self {
+            inbox,
+            writer,
+            backlog,
+            pacer,
+            flush_bytes: FLUSH_BYTES,
+            config,
+            metrics,
+            failure_log: Throttle::default(),
+        }
     }
 
     pub async fn run(mut self, closing: CancellationToken) {
@@ -116,8 +130,8 @@ impl Batcher {
             pacer.rate(inbox.parcels().len(), inbox.points(), start - inbox.since())
         });
         let most = rate.map_or(FLUSH_POINTS, |rate| rate.points_in_a_step().min(FLUSH_POINTS));
-        let parcels = inbox.enough_for(most, FLUSH_BYTES);
-        let points = inbox.parcels().take(parcels).map(Parcel::len).sum();
+        let parcels = inbox.enough_for(most, self.flush_bytes);
+        let [points, bytes] = [Parcel::len, Parcel::bytes].map(|size| inbox.parcels().take(parcels).map(size).sum());
 
         // What is overdue, and was refused by the spool, has only Redis left.
         let due = self.inbox.since() + SPOOLED_AFTER;
@@ -125,9 +139,13 @@ impl Batcher {
             true => timeout_at(due, self.write(parcels)).await,
             false => Ok(self.write(parcels).await),
         };
+        let allowed = std::mem::replace(&mut self.flush_bytes, CAUTIOUS_BYTES);
         let failures = failures.map_err(|_| too_slow())?.map_err(Unavailable::new)?;
+        let took = start.elapsed();
+        self.flush_bytes = if took <= BRISK { allowed.max(2 * bytes).min(FLUSH_BYTES) } else { allowed };
+        self.inbox.forecast.note_flush(bytes, took, Instant::now());
         self.metrics.batch_points.observe(points as f64);
-        self.metrics.flush_duration.observe(start.elapsed().as_secs_f64());
+        self.metrics.flush_duration.observe(took.as_secs_f64());
         self.settle(parcels, failures);
         if let Some(rate) = rate {
             sleep_until(start + rate.time_for(points)).await;

@@ -1,15 +1,18 @@
 //! The parcels that wait for one batcher, oldest first. Each stays here until it is settled.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::forecast::Forecast;
 use super::queue::{Parcel, Unavailable};
 
 pub struct Inbox {
     channel: mpsc::Receiver<Parcel>,
+    pub forecast: Arc<Forecast>,
     closing: CancellationToken,
     waiting: VecDeque<Parcel>,
     points: usize,
@@ -18,8 +21,8 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub fn new(channel: mpsc::Receiver<Parcel>, closing: CancellationToken) -> Self {
-        Self { channel, closing, waiting: VecDeque::new(), points: 0, arrivals: 0 }
+    pub fn new(channel: mpsc::Receiver<Parcel>, forecast: Arc<Forecast>, closing: CancellationToken) -> Self {
+        Self { channel, forecast, closing, waiting: VecDeque::new(), points: 0, arrivals: 0 }
     }
 
     /// Waits for more to come in. False if nothing more ever will.
@@ -83,6 +86,7 @@ impl Inbox {
 
     pub fn take(&mut self, count: usize) -> impl Iterator<Item = Parcel> {
         self.points -= self.waiting.iter().take(count).map(Parcel::len).sum::<usize>();
+        self.forecast.remove(self.waiting.iter().take(count).map(Parcel::bytes).sum());
         self.waiting.drain(..count)
     }
 
@@ -93,6 +97,7 @@ impl Inbox {
         for parcel in std::mem::take(&mut self.waiting) {
             if given_up(&parcel) {
                 self.points -= parcel.len();
+                self.forecast.remove(parcel.bytes());
                 parcel.fail(cause);
             } else {
                 self.waiting.push_back(parcel);

@@ -7,6 +7,7 @@ mod admit;
 mod backlog;
 mod batcher;
 mod clock;
+mod forecast;
 mod inbox;
 mod offsets;
 mod pacer;
@@ -37,7 +38,7 @@ const BATCHERS: usize = 4;
 const PACED_WITHIN: Duration = Duration::from_millis(1500);
 /// It is refused if the queue still has no room.
 const QUEUED_WITHIN: Duration = Duration::from_millis(2000);
-/// It goes to the spool if Redis has not taken it.
+/// It goes to the spool if Redis has not taken it. With no spool, it is refused at once if it would wait that long.
 const SPOOLED_AFTER: Duration = Duration::from_millis(2500);
 /// Its batcher stops trying.
 const DROPPED_AFTER: Duration = Duration::from_millis(3300);
@@ -69,8 +70,8 @@ impl Ingest {
         }
         let mut backlogs = spools.into_iter().map(|spool| backlog::Backlog::new(spool, &replaying, metrics));
         let (queue, channels) = Queue::new(config.limits.queue.bytes(), metrics);
-        for channel in channels {
-            let inbox = inbox::Inbox::new(channel, closing.clone());
+        for (channel, forecast) in channels {
+            let inbox = inbox::Inbox::new(channel, forecast, closing.clone());
             let batcher = batcher::Batcher::new(inbox, Writer::new(store), backlogs.next(), config, metrics);
             batchers.spawn(batcher.run(closing.clone()));
         }

@@ -1,11 +1,13 @@
 //! The channels to the batchers, and the byte budget that bounds them all.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::BATCHERS;
+use super::forecast::Forecast;
 use crate::model::{Batch, Point, Reason, Refusal};
 use crate::store::Failure;
 use crate::telemetry::{Metrics, Protocol};
@@ -34,7 +36,7 @@ pub type Outcome = Result<Vec<Refusal>, Unavailable>;
 pub struct Queue {
     pub capacity: usize,
     budget: Arc<Semaphore>,
-    channels: Vec<mpsc::Sender<Parcel>>,
+    channels: Vec<(mpsc::Sender<Parcel>, Arc<Forecast>)>,
     metrics: Arc<Metrics>,
 }
 
@@ -62,9 +64,19 @@ pub struct Parcel {
 }
 
 impl Queue {
-    pub fn new(capacity: usize, metrics: &Arc<Metrics>) -> (Self, Vec<mpsc::Receiver<Parcel>>) {
-        let (channels, receivers) = (0..BATCHERS).map(|_| mpsc::channel(capacity / OVERHEAD)).unzip();
+    pub fn new(capacity: usize, metrics: &Arc<Metrics>) -> (Self, Vec<(mpsc::Receiver<Parcel>, Arc<Forecast>)>) {
+        let open = |_| {
+            let ((sender, receiver), forecast) = (mpsc::channel(capacity / OVERHEAD), Arc::<Forecast>::default());
+            ((sender, forecast.clone()), (receiver, forecast))
+        };
+        let (channels, receivers) = (0..BATCHERS).map(open).unzip();
         (Self { capacity, budget: Arc::new(Semaphore::new(capacity)), channels, metrics: metrics.clone() }, receivers)
+    }
+
+    /// How long the slowest batcher is likely to need for what it has.
+    pub fn wait(&self) -> Duration {
+        let now = Instant::now();
+        self.channels.iter().map(|(_, forecast)| forecast.wait(now)).max().unwrap_or_default()
     }
 
     /// Waits, in turn, for room for a batch of up to `bytes`.
@@ -92,10 +104,12 @@ impl Queue {
         self.metrics.queue_points.add(batch.len() as i64);
         self.metrics.queue_bytes.add(room.num_permits() as i64);
         let load = Arc::new(Load { batch, terms, room, metrics: self.metrics.clone() });
-        let send = |(rows, channel): (Vec<u32>, &mpsc::Sender<Parcel>)| {
+        let send = |(rows, (channel, forecast)): (Vec<u32>, &(mpsc::Sender<Parcel>, Arc<Forecast>))| {
             let (outcome, answer) = oneshot::channel();
+            let parcel = Parcel { load: load.clone(), rows, outcome };
+            forecast.add(parcel.bytes());
             // The budget admits no more batches than a channel holds, so this fails only once it is closed.
-            if let Err(closed) = channel.try_send(Parcel { load: load.clone(), rows, outcome }) {
+            if let Err(closed) = channel.try_send(parcel) {
                 closed.into_inner().fail(&Unavailable::stopping());
             }
             answer

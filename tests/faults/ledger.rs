@@ -1,6 +1,7 @@
 //! Senders that keep writing whatever happens, and remember what they were told.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
@@ -15,14 +16,12 @@ pub struct Load {
     pub senders: usize,
     /// Each request has one new point for this many series, and overwrites the sender's `latest` point.
     pub series: usize,
-    /// Bytes of text added to each request, in a point that is not read back.
-    pub ballast: usize,
     /// From one request to the next, unless the reply takes longer.
     pub interval: Duration,
 }
 
 impl Load {
-    pub const STEADY: Self = Self { senders: 8, series: 10, ballast: 0, interval: Duration::from_millis(40) };
+    pub const STEADY: Self = Self { senders: 8, series: 10, interval: Duration::from_millis(40) };
 
     /// Starts the senders, which share the daemons out. A daemon that restarts must keep its port.
     pub fn start(self, daemons: &[&Daemon]) -> Traffic {
@@ -32,14 +31,30 @@ impl Load {
             let progress = progress.clone();
             thread::spawn(move || sender.run(&progress))
         };
-        Traffic { load: self, epoch, senders: (0..self.senders).map(spawn).collect(), progress }
+        let (senders, watched) = ((0..self.senders).map(spawn).collect(), progress.clone());
+        Traffic { load: self, epoch, senders, stalls: Some(thread::spawn(move || note_stalls(&watched))), progress }
     }
+}
+
+/// The stretches in which the tests themselves were not run, as when a virtual machine is paused.
+fn note_stalls(progress: &Progress) -> Vec<Range<Instant>> {
+    let (mut stalls, mut last) = (Vec::new(), Instant::now());
+    while !progress.over.load(Relaxed) {
+        thread::sleep(Duration::from_millis(10));
+        let now = Instant::now();
+        stalls.extend((now - last > Duration::from_millis(250)).then_some(last..now));
+        last = now;
+    }
+    stalls
 }
 
 #[derive(Default)]
 struct Progress {
     stop: AtomicBool,
+    /// The last reply is in.
+    over: AtomicBool,
     acknowledged: AtomicUsize,
+    ballast: AtomicUsize,
 }
 
 struct Sender {
@@ -56,7 +71,7 @@ struct Account {
     acknowledged: Vec<i64>,
     refused: usize,
     unanswered: usize,
-    slowest: Duration,
+    waits: Vec<Range<Instant>>,
 }
 
 impl Sender {
@@ -66,11 +81,11 @@ impl Sender {
         let (mut account, mut n) = (Account::default(), 0);
         thread::sleep(self.load.interval.mul_f64(self.id as f64 / self.load.senders as f64));
         while !progress.stop.load(Relaxed) {
-            let (body, began) = (self.body(n), Instant::now());
+            let (body, began) = (self.body(n, progress.ballast.load(Relaxed)), Instant::now());
             account.last_sent = n;
             let reply = agent.post(&self.url).send(body);
             let reply = reply.map(|mut reply| (reply.status().as_u16(), reply.body_mut().read_to_string()));
-            account.slowest = account.slowest.max(began.elapsed());
+            account.waits.push(began..Instant::now());
             match reply {
                 Ok((204, _)) => {
                     account.acknowledged.push(n);
@@ -87,12 +102,12 @@ impl Sender {
         account
     }
 
-    fn body(&self, n: i64) -> String {
+    fn body(&self, n: i64, ballast: usize) -> String {
         let (Self { id, epoch, .. }, time) = (self, self.epoch + n * MILLISECOND);
         let mut body = format!("latest,sender={id} n={n}i {epoch}\n");
         body.extend((0..self.load.series).map(|series| format!("load,sender={id},series={series} n={n}i {time}\n")));
-        if self.load.ballast > 0 {
-            body += &format!("ballast,sender={id} text=\"{}\" {time}\n", "x".repeat(self.load.ballast));
+        if ballast > 0 {
+            body += &format!("ballast,sender={id} text=\"{}\" {time}\n", "x".repeat(ballast));
         }
         body
     }
@@ -102,12 +117,18 @@ pub struct Traffic {
     load: Load,
     epoch: i64,
     senders: Vec<JoinHandle<Account>>,
+    stalls: Option<JoinHandle<Vec<Range<Instant>>>>,
     progress: Arc<Progress>,
 }
 
 impl Traffic {
     pub fn acknowledged(&self) -> usize {
         self.progress.acknowledged.load(Relaxed)
+    }
+
+    /// Adds this many bytes of text to each request from now on, in a point that is not read back.
+    pub fn set_ballast(&self, bytes: usize) {
+        self.progress.ballast.store(bytes, Relaxed);
     }
 
     /// Waits for more acknowledgements than can have been on their way.
@@ -120,13 +141,15 @@ impl Traffic {
     pub fn stop(mut self) -> Ledger {
         self.progress.stop.store(true, Relaxed);
         let accounts = self.senders.drain(..).map(|sender| sender.join().unwrap()).collect();
-        Ledger { load: self.load, epoch: self.epoch, accounts }
+        self.progress.over.store(true, Relaxed);
+        Ledger { load: self.load, epoch: self.epoch, accounts, stalls: self.stalls.take().unwrap().join().unwrap() }
     }
 }
 
 impl Drop for Traffic {
     fn drop(&mut self) {
         self.progress.stop.store(true, Relaxed);
+        self.progress.over.store(true, Relaxed);
     }
 }
 
@@ -134,6 +157,7 @@ pub struct Ledger {
     load: Load,
     epoch: i64,
     accounts: Vec<Account>,
+    stalls: Vec<Range<Instant>>,
 }
 
 impl Ledger {
@@ -147,8 +171,13 @@ impl Ledger {
         self.accounts.iter().map(|account| account.unanswered).sum()
     }
 
+    /// The longest wait for a reply, less any of it in which the tests stood still too.
     pub fn slowest(&self) -> Duration {
-        self.accounts.iter().map(|account| account.slowest).max().unwrap()
+        let net = |wait: &Range<Instant>| {
+            let overlap = |stall: &Range<Instant>| stall.end.min(wait.end) - stall.start.max(wait.start);
+            wait.end - wait.start - self.stalls.iter().map(overlap).sum::<Duration>()
+        };
+        self.accounts.iter().flat_map(|account| &account.waits).map(net).max().unwrap()
     }
 
     /// Checks the store against the ledger, once the daemons have handed over all that they hold.
@@ -181,11 +210,12 @@ impl Ledger {
         }
         store.assert_only_meta_lasts();
         println!(
-            "{} points acknowledged and found; {} requests refused, {} unanswered; slowest reply {:.2?}",
+            "{} points acknowledged and found; {} requests refused, {} unanswered; slowest reply {:.2?}; {} stalls",
             promised.len(),
             self.refused(),
             self.unanswered(),
-            self.slowest()
+            self.slowest(),
+            self.stalls.len()
         );
     }
 }

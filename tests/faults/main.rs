@@ -14,4 +14,5 @@ mod crashes;
 mod failovers;
 mod ledger;
 mod outages;
+mod overload;
 mod sharing;

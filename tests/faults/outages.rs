@@ -10,16 +10,21 @@ use crate::rig::Store;
 
 const OUTAGE: Duration = Duration::from_secs(30);
 const MIB: usize = 1 << 20;
-/// Offers 300 MB during the outage, which is more than the daemon may hold.
-const CROWD: Load = Load { senders: 1000, series: 2, ballast: 40_000, interval: Duration::from_secs(4) };
+const CROWD: Load = Load { senders: 1000, series: 2, interval: Duration::from_secs(4) };
+/// With this ballast the crowd offers 300 MB during the outage, which is more than the daemon may hold.
+const HEAVY: usize = 40_000;
+/// A debug build needs half a minute for the heavy load, so only the frozen Redis gets that.
+const LIGHT: usize = 4_000;
 
-fn check_outage(with_spool: bool, begin: fn(&mut Store), end: fn(&mut Store)) {
+fn check_outage(with_spool: bool, ballast: usize, begin: fn(&mut Store), end: fn(&mut Store)) {
     let (mut store, dir) = (Store::single(&[]), TempDir::new().unwrap());
     let daemon = store.daemon(&[("spool.dir", if with_spool { dir.path().to_str().unwrap() } else { "" })]);
     let traffic = CROWD.start(&[&daemon]);
     crate::rig::eventually("the first writes", || traffic.acknowledged() > 100);
     begin(&mut store);
+    traffic.set_ballast(ballast);
     thread::sleep(OUTAGE);
+    traffic.set_ballast(0);
     end(&mut store);
     traffic.flows();
     let ledger = traffic.stop();
@@ -44,23 +49,23 @@ fn make_room(store: &mut Store) {
 #[test]
 #[ignore = "slow: scripts/test --all"]
 fn redis_is_frozen() {
-    check_outage(false, Store::freeze, Store::thaw);
+    check_outage(false, HEAVY, Store::freeze, Store::thaw);
 }
 
 #[test]
 #[ignore = "slow: scripts/test --all"]
 fn redis_is_frozen_under_a_daemon_with_a_spool() {
-    check_outage(true, Store::freeze, Store::thaw);
+    check_outage(true, HEAVY, Store::freeze, Store::thaw);
 }
 
 #[test]
 #[ignore = "slow: scripts/test --all"]
 fn redis_is_full() {
-    check_outage(false, fill, make_room);
+    check_outage(false, LIGHT, fill, make_room);
 }
 
 #[test]
 #[ignore = "slow: scripts/test --all"]
 fn redis_is_full_under_a_daemon_with_a_spool() {
-    check_outage(true, fill, make_room);
+    check_outage(true, LIGHT, fill, make_room);
 }

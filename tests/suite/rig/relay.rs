@@ -4,8 +4,9 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::Redis;
 
@@ -14,9 +15,12 @@ pub struct Relay {
     route: Arc<Mutex<Route>>,
 }
 
+#[derive(Default)]
 struct Route {
     target: String,
     links: Vec<Link>,
+    /// The time that each byte to Redis takes, on a wire that all connections share.
+    wire: Arc<Mutex<Duration>>,
 }
 
 struct Link {
@@ -34,7 +38,7 @@ struct Upstream {
 impl Relay {
     pub fn to(server: &Redis) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let route = Arc::new(Mutex::new(Route { target: server.address(), links: Vec::new() }));
+        let route = Arc::new(Mutex::new(Route { target: server.address(), ..Route::default() }));
         let relay = Self { address: listener.local_addr().unwrap(), route };
         let route = Arc::downgrade(&relay.route);
         thread::spawn(move || accept(&listener, &route));
@@ -48,6 +52,10 @@ impl Relay {
     /// Sends new connections elsewhere, as a changed DNS name does. Open ones stay where they are.
     pub fn redirect(&self, server: &Redis) {
         self.route.lock().target = server.address();
+    }
+
+    pub fn limit_speed(&self, bytes_per_second: u32) {
+        *self.route.lock().wire.lock() = Duration::from_secs(1) / bytes_per_second;
     }
 
     /// Each open connection carries this many more requests, then goes silent without closing. New ones work.
@@ -73,7 +81,7 @@ impl Relay {
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        self.route = Arc::new(Mutex::new(Route { target: String::new(), links: Vec::new() }));
+        self.route = Arc::default();
         // Wakes the listener, which finds its route gone.
         _ = TcpStream::connect(self.address);
     }
@@ -82,13 +90,13 @@ impl Drop for Relay {
 fn accept(listener: &TcpListener, route: &Weak<Mutex<Route>>) {
     while let (Ok((client, _)), Some(route)) = (listener.accept(), route.upgrade()) {
         let mut route = route.lock();
-        if let Ok(link) = link(client, &route.target) {
+        if let Ok(link) = link(client, &route.target, route.wire.clone()) {
             route.links.push(link);
         }
     }
 }
 
-fn link(mut client: TcpStream, target: &str) -> io::Result<Link> {
+fn link(mut client: TcpStream, target: &str, wire: Arc<Mutex<Duration>>) -> io::Result<Link> {
     let server = TcpStream::connect(target)?;
     let (mut from_server, mut to_client) = (server.try_clone()?, client.try_clone()?);
     let replies = thread::spawn(move || {
@@ -101,6 +109,9 @@ fn link(mut client: TcpStream, target: &str) -> io::Result<Link> {
     thread::spawn(move || {
         let mut buffer = vec![0; 1 << 16];
         while let Ok(length @ 1..) = client.read(&mut buffer) {
+            let wire = wire.lock();
+            thread::sleep(*wire * length as u32);
+            MutexGuard::unlock_fair(wire);
             let mut upstream = upstream.lock();
             if upstream.allowance == 0 {
                 upstream.held.extend(&buffer[..length]);
