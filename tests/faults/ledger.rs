@@ -1,6 +1,7 @@
 //! Senders that keep writing whatever happens, and remember what they were told.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -9,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::rig::{Daemon, MILLISECOND, PATIENCE, Store, eventually, recent};
+use crate::client::Client;
+use crate::rig::{Daemon, MILLISECOND, Store, eventually, recent};
 
 #[derive(Clone, Copy)]
 pub struct Load {
@@ -27,7 +29,7 @@ impl Load {
     pub fn start(self, daemons: &[&Daemon]) -> Traffic {
         let (progress, epoch) = (Arc::new(Progress::default()), recent());
         let spawn = |id| {
-            let sender = Sender { id, load: self, epoch, url: daemons[id % daemons.len()].url("/write") };
+            let sender = Sender { id, load: self, epoch, address: daemons[id % daemons.len()].http };
             let progress = progress.clone();
             thread::spawn(move || sender.run(&progress))
         };
@@ -61,7 +63,7 @@ struct Sender {
     id: usize,
     load: Load,
     epoch: i64,
-    url: String,
+    address: SocketAddr,
 }
 
 /// One sender's requests, by number.
@@ -76,15 +78,12 @@ struct Account {
 
 impl Sender {
     fn run(&self, progress: &Progress) -> Account {
-        let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
-        let agent = config.timeout_global(Some(PATIENCE)).build().new_agent();
-        let (mut account, mut n) = (Account::default(), 0);
+        let (mut client, mut account, mut n) = (Client::new(self.address), Account::default(), 0);
         thread::sleep(self.load.interval.mul_f64(self.id as f64 / self.load.senders as f64));
         while !progress.stop.load(Relaxed) {
             let (body, began) = (self.body(n, progress.ballast.load(Relaxed)), Instant::now());
             account.last_sent = n;
-            let reply = agent.post(&self.url).send(body);
-            let reply = reply.map(|mut reply| (reply.status().as_u16(), reply.body_mut().read_to_string()));
+            let reply = client.write(&body);
             account.waits.push(began..Instant::now());
             match reply {
                 Ok((204, _)) => {

@@ -10,6 +10,7 @@
 #[path = "../suite/rig/mod.rs"]
 mod rig;
 
+mod client;
 mod crashes;
 mod failovers;
 mod ledger;

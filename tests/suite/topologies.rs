@@ -85,8 +85,8 @@ fn a_name_that_the_sentinels_do_not_know_is_logged() {
 #[test]
 fn it_follows_a_failover_that_leaves_the_old_primary_running() {
     let (store, time) = (Store::sentinel(1, &[]), recent());
-    let daemon = store.daemon(&[]);
-    daemon.write(fleet(100, 1, time));
+    let daemon = store.daemon(&[("redis.wait_replicas", "1")]);
+    daemon.write_patiently(fleet(100, 1, time));
     let mut failover = redis::cmd("SENTINEL");
     failover.arg("FAILOVER").arg(SENTINEL_NAME);
     eventually("the failover to begin", || failover.exec(&mut store.sentinels[0].connect()).is_ok());
@@ -94,6 +94,7 @@ fn it_follows_a_failover_that_leaves_the_old_primary_running() {
         let (_, port): (String, u16) = store.sentinels[0].call(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", SENTINEL_NAME]);
         port == store.servers[1].port
     });
+    daemon.logged(&["new primary", &store.servers[1].address()]);
     // Sentinel would do this itself, some seconds later.
     topology::follow(&store.servers[0], &store.servers[1]);
     daemon.write_patiently(fleet(100, 2, time + 1));

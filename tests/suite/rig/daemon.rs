@@ -14,7 +14,7 @@ pub type Settings<'a> = &'a [(&'a str, &'a str)];
 
 /// The binary, with these settings in its environment and none from the caller's.
 pub fn tidegate(settings: Settings) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tidegate"));
+    let mut command = Command::new(env::var_os("SUITE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_tidegate").into()));
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"TIDEGATE_")) {
         command.env_remove(name);
     }

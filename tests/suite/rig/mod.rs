@@ -3,6 +3,7 @@
 //! | Variable | Default | |
 //! |---|---|---|
 //! | `REDIS_SERVER` | `redis-server` | the server program |
+//! | `SUITE_BINARY` | the one built with the tests | the daemon, such as a release build |
 //! | `SUITE_LAYOUT` | `open` | the layout of [`Store::under_test`] |
 //! | `SUITE_TOPOLOGY` | `standalone` | its topology: also `sentinel` or `cluster` |
 //! | `SUITE_PYTHON` | | an interpreter with tests/agents/requirements.txt, for the ignored tests |

@@ -1,0 +1,40 @@
+//! A bare HTTP client. ureq starts a thread for each request, and thousands of senders then wait on each other.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+
+use crate::rig::PATIENCE;
+
+pub struct Client {
+    address: SocketAddr,
+    kept: Option<BufReader<TcpStream>>,
+}
+
+impl Client {
+    pub fn new(address: SocketAddr) -> Self {
+        Self { address, kept: None }
+    }
+
+    /// The status and the body of the reply.
+    pub fn write(&mut self, lines: &str) -> io::Result<(u16, String)> {
+        let mut stream = match self.kept.take() {
+            Some(kept) => kept,
+            None => BufReader::new(TcpStream::connect(self.address)?),
+        };
+        stream.get_ref().set_read_timeout(Some(PATIENCE))?;
+        let request = format!("POST /write HTTP/1.1\r\nHost: t\r\nContent-Length: {}\r\n\r\n{lines}", lines.len());
+        stream.get_mut().write_all(request.as_bytes())?;
+
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            if stream.read_line(&mut head)? == 0 {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+        }
+        let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+        let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
+        stream.read_exact(&mut body)?;
+        self.kept = (!head.contains("connection: close")).then_some(stream);
+        Ok((head.split(' ').nth(1).unwrap().parse().unwrap(), String::from_utf8(body).unwrap()))
+    }
+}
