@@ -103,6 +103,28 @@ tests:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations: {summary: Connections are being refused. Raise limits.connections or add a daemon.}
 
+  - interval: 1m
+    input_series:
+      - {series: 'tidegate_job_lag_seconds{instance="a",task="rollup"}', values: 900x20}
+      - {series: 'tidegate_job_lag_seconds{instance="b",task="rollup"}', values: 890x20}
+      - {series: 'tidegate_job_lag_seconds{instance="a",task="fold"}', values: 900x10 0x10}
+      - {series: 'tidegate_job_failures_total{instance="a",task="rollup"}', values: 0+1x20}
+      - {series: 'tidegate_job_failures_total{instance="a",task="fold"}', values: 0 1x19}
+      - {series: 'tidegate_job_failures_total{instance="b",task="rollup"}', values: 0+1x20}
+      - {series: 'tidegate_redis_up{instance="a"}', values: 1x20}
+      - {series: 'tidegate_redis_up{instance="b"}', values: 0x20}
+    alert_rule_test:
+      - alertname: TidegateJobLagging
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, task: rollup}
+            exp_annotations: {summary: The rollup job is 15m 0s behind. Queries are slower until it catches up.}
+      - alertname: TidegateJobFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, task: rollup}
+            exp_annotations: {summary: The rollup job keeps failing. The log has the cause.}
+
   # Daemons "a" and "b" both watch the node "bad".
   - interval: 1m
     input_series:

@@ -73,6 +73,22 @@ groups:
         annotations:
           summary: A sender has a wrong clock or time unit. The log names its series.
 
+      # Any daemon may do a job's work, so all of them report the same lag.
+      - alert: TidegateJobLagging
+        expr: max without (instance, pod) (tidegate_job_lag_seconds) > 600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.task }} job is {{ $value | humanizeDuration }} behind. Queries are slower until it catches up.
+
+      - alert: TidegateJobFailing
+        # While Redis is down every job fails, and that has its own alert.
+        expr: increase(tidegate_job_failures_total[10m]) > 0 and ignoring (task) tidegate_redis_up == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.task }} job keeps failing. The log has the cause.
+
       # Every daemon reports the same nodes, so these three speak once for each node.
       - alert: TidegateRedisMemoryHigh
         expr: max without (instance, pod) (tidegate_redis_memory_used_bytes / (tidegate_redis_memory_max_bytes > 0)) > 0.7
