@@ -69,7 +69,13 @@ pub async fn serve(config: Arc<Config>) -> Result<(), AppError> {
         serving.tasks.spawn(listen::serve_udp(serving.clone(), socket, ingest.clone()));
     }
     if let Some(listener) = bind("http.listen", &config.http.listen, tcp)? {
-        serving.tasks.spawn(http::serve(serving.clone(), listener, ingest.clone(), Queries::new(&config, &store)));
+        serving.tasks.spawn(http::serve(
+            serving.clone(),
+            listener,
+            ingest.clone(),
+            Queries::new(&config, &store),
+            store.clone(),
+        ));
     }
     jobs::start(&config, &serving.metrics, &store, &serving.tasks, &serving.stop);
     info!(version = env!("CARGO_PKG_VERSION"), redis = %config.redis.url, "started");

@@ -66,7 +66,7 @@ enum Format {
 struct Answer {
     series: Vec<SeriesPoints>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    step: Option<serde_json::Number>,
+    step: Option<i64>,
     next: Option<String>,
 }
 
@@ -158,8 +158,8 @@ fn print(answer: Answer, format: Format) -> io::Result<()> {
     } else {
         let series = answer.series.into_iter().map(SeriesPoints::into_columns);
         let series: Vec<_> = series.collect::<Result<_, _>>().map_err(io::Error::other)?;
-        let write = if format == Format::Csv { Sheet::write_csv } else { Sheet::write_table };
-        write(&Sheet::new(&series), &mut out)?;
+        let (sheet, write) = (Sheet::new(&series), |line: String| out.write_all(line.as_bytes()));
+        if format == Format::Csv { sheet.csv().try_for_each(write) } else { sheet.table().try_for_each(write) }?;
     }
     out.flush()
 }

@@ -121,6 +121,7 @@ section!(Query {
     max_points: NonZeroUsize = count::<100_000>(),
     max_series: NonZeroUsize = count::<100_000>(),
     timeout: Span = Span::seconds(30),
+    cache_ttl: Optional<Span> = Optional(None),
 });
 
 section!(Log { level: Level = Level::Info, format: LogFormat = LogFormat::Text });

@@ -10,7 +10,7 @@ use crate::ingest::Unavailable;
 use crate::query::QueryError;
 use crate::store::StoreError;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ApiError {
     pub status: StatusCode,
     pub cause: String,

@@ -8,6 +8,7 @@ mod influx;
 mod names;
 mod parameters;
 mod read;
+mod reply;
 mod server;
 mod status;
 mod write;
@@ -27,7 +28,8 @@ use tokio::sync::Semaphore;
 
 use crate::ingest::Ingest;
 use crate::net::Serving;
-use crate::query::Queries;
+use crate::query::{Cache, Queries};
+use crate::store::Store;
 
 /// Query results that slow clients have yet to take.
 const REPLY_BYTES: usize = 128 << 20;
@@ -36,6 +38,7 @@ struct Api {
     serving: Serving,
     ingest: Arc<Ingest>,
     queries: Queries,
+    cache: Option<Cache<ApiError>>,
     /// Budgets in bytes.
     bodies: Arc<Semaphore>,
     replies: Arc<Semaphore>,
@@ -43,10 +46,11 @@ struct Api {
 
 type Shared = State<Arc<Api>>;
 
-pub async fn serve(serving: Serving, listener: TcpListener, ingest: Arc<Ingest>, queries: Queries) {
+pub async fn serve(serving: Serving, listener: TcpListener, ingest: Arc<Ingest>, queries: Queries, store: Store) {
     let [bodies, replies] =
         [serving.config.limits.bodies.bytes(), REPLY_BYTES].map(|bytes| Arc::new(Semaphore::new(bytes)));
-    let api = Arc::new(Api { serving: serving.clone(), ingest, queries, bodies, replies });
+    let cache = Cache::new(&serving.config, &serving.metrics, &store);
+    let api = Arc::new(Api { serving: serving.clone(), ingest, queries, cache, bodies, replies });
     let routes = Router::new()
         .route("/v1/samples", post(write::samples))
         .route("/write", post(write::lines))

@@ -6,6 +6,7 @@ use axum::response::Response;
 use serde_json::json;
 
 use super::parameters::Parameters;
+use super::reply::Reply;
 use super::{Api, ApiError, Shared, read};
 use crate::query::Kind;
 
@@ -35,5 +36,5 @@ fn parameters(uri: &Uri, own: &[&str]) -> Result<Parameters, ApiError> {
 async fn list(api: &Api, kind: Kind, parameters: &Parameters) -> Result<Response, ApiError> {
     let search: String = parameters.get("search")?.unwrap_or_default();
     let (names, next) = api.queries.list(&kind, &read::query(parameters, None)?, &search).await?;
-    read::json(api, &json!({"names": names, "next": next}))
+    Reply::json(&json!({"names": names, "next": next}))?.send(api)
 }

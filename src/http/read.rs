@@ -3,35 +3,49 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::Uri;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use serde::{Serialize, Serializer};
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::parameters::Parameters;
-use super::{Api, ApiError, REPLY_BYTES, Shared};
+use super::reply::{Reply, cached};
+use super::{ApiError, Shared};
 use crate::config::Span;
 use crate::model::time::{self, HOUR, MILLISECOND};
 use crate::model::{Aggregate, Columns, Series, Value, excerpt};
-use crate::query::{Cursor, Query, Ranked, Ranking, Resolution, Selector};
+use crate::query::{Cursor, Page, Query, Ranked, Ranking, Resolution, Selector};
 
 const MATCHERS: usize = 32;
+/// A file that was cut short would look whole.
+const CSV_CUT: &str = "the result does not fit one page: shorten the range, set a step, use `tidegate query --format csv`, \
+                       or give a limit and follow the header X-Tidegate-Next";
 
 pub async fn points(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
-    let known = ["metric", "match", "field", "from", "to", "limit", "cursor", "step", "agg", "max_points"];
+    let known = ["metric", "match", "field", "from", "to", "limit", "cursor", "step", "agg", "max_points", "format"];
     let parameters = Parameters::of(&uri).allow_only(&known)?;
     parameters.require("metric")?;
     let query = query(&parameters, Some(HOUR))?;
-    let page = match (resolution(&parameters)?, parameters.get("agg")?) {
-        (Some(resolution), agg) => api.queries.windows(&query, resolution, agg.unwrap_or(Aggregate::Avg)).await?,
-        (None, Some(_)) => return Err(ApiError::bad_request("parameter agg needs step or max_points")),
-        (None, None) => api.queries.points(&query).await?,
+    let csv = parameters.read("format", |text| match text {
+        "json" | "csv" => Ok(text == "csv"),
+        _ => Err(format!("{} is neither json nor csv", excerpt(text))),
+    })?;
+    let render = |page: Page| match csv {
+        Some(true) if page.next.is_some() && query.limit.is_none() => Err(ApiError::bad_request(CSV_CUT)),
+        Some(true) => Reply::csv(&page),
+        _ => {
+            let series = page.series.iter().map(|(series, columns)| SeriesJson::new(series, Some(columns))).collect();
+            Reply::json(&PageJson { series, step: page.step.map(|step| step / MILLISECOND), next: page.next })
+        }
     };
-    let series = page.series.iter().map(|(series, columns)| SeriesJson::new(series, Some(columns)));
-    json(&api, &PageJson { series: series.collect(), step: page.step.map(|step| step / MILLISECOND), next: page.next })
+    match (resolution(&parameters)?, parameters.get("agg")?) {
+        (Some(resolution), agg) => {
+            let windows = api.queries.windows(&query, resolution, agg.unwrap_or(Aggregate::Avg));
+            cached(&api, &uri, async { render(windows.await?) }).await
+        }
+        (None, Some(_)) => Err(ApiError::bad_request("parameter agg needs step or max_points")),
+        (None, None) => render(api.queries.points(&query).await?)?.send(&api),
+    }
 }
 
 fn resolution(parameters: &Parameters) -> Result<Option<Resolution>, ApiError> {
@@ -62,22 +76,24 @@ pub async fn top(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
         lowest_first: lowest_first == Some(true),
     };
     let (fields, query) = (Vec::from_iter(parameters.get("field")?), query(&parameters, Some(HOUR))?);
-    let ranked = api.queries.top(&Query { fields, limit: query.limit.or(Some(10)), ..query }, ranking).await?;
-    let series = ranked.iter().map(|Ranked { series, field, value }| RankedJson {
-        series: SeriesJson::new(series, None),
-        field,
-        value: value.value(),
-    });
-    json(&api, &BTreeMap::from([("series", Vec::from_iter(series))]))
+    let query = Query { fields, limit: query.limit.or(Some(10)), ..query };
+    let rank = async {
+        let ranked = api.queries.top(&query, ranking).await?;
+        let series = ranked.iter().map(|Ranked { series, field, value }| RankedJson {
+            series: SeriesJson::new(series, None),
+            field,
+            value: value.value(),
+        });
+        Reply::json(&BTreeMap::from([("series", Vec::from_iter(series))]))
+    };
+    cached(&api, &uri, rank).await
 }
 
 pub async fn series(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
     let parameters = Parameters::of(&uri).allow_only(&["metric", "match", "from", "to", "limit", "cursor"])?;
     let (series, next) = api.queries.series(&query(&parameters, None)?).await?;
-    json(
-        &api,
-        &PageJson { series: series.iter().map(|series| SeriesJson::new(series, None)).collect(), step: None, next },
-    )
+    let series = series.iter().map(|series| SeriesJson::new(series, None)).collect();
+    Reply::json(&PageJson { series, step: None, next })?.send(&api)
 }
 
 /// Without `from` and `to`, the range is the `span` up to now, or all time if there is none.
@@ -100,26 +116,6 @@ pub fn query(parameters: &Parameters, span: Option<i64>) -> Result<Query, ApiErr
         cursor: parameters
             .read("cursor", |text| Cursor::parse(text).ok_or("it is not the `next` of an earlier page"))?,
     })
-}
-
-pub fn json(api: &Api, reply: &impl Serialize) -> Result<Response, ApiError> {
-    budgeted(api, "application/json", serde_json::to_vec(reply).map_err(ApiError::internal)?)
-}
-
-/// A reply that counts against the budget until its client has taken it.
-fn budgeted(api: &Api, content_type: &'static str, bytes: Vec<u8>) -> Result<Response, ApiError> {
-    struct Held {
-        bytes: Vec<u8>,
-        _room: OwnedSemaphorePermit,
-    }
-    impl AsRef<[u8]> for Held {
-        fn as_ref(&self) -> &[u8] {
-            &self.bytes
-        }
-    }
-    let room = api.replies.clone().try_acquire_many_owned(bytes.len().min(REPLY_BYTES) as u32);
-    let _room = room.map_err(|_| ApiError::passing("too many large replies are waiting for their clients"))?;
-    Ok(([(CONTENT_TYPE, content_type)], Bytes::from_owner(Held { bytes, _room })).into_response())
 }
 
 #[derive(Serialize)]

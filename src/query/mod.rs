@@ -1,5 +1,6 @@
 //! Answers queries from the store, a bounded page at a time.
 
+mod cache;
 mod cursor;
 mod listing;
 mod names;
@@ -13,6 +14,7 @@ mod top;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+pub use cache::Cache;
 pub use cursor::Cursor;
 pub use listing::Kind;
 pub use page::Page;
@@ -151,12 +153,16 @@ impl Queries {
         query.limit.unwrap_or(usize::MAX).min(self.config.query.max_points.get())
     }
 
-    async fn in_turn<T>(&self, work: impl Future<Output = Result<T, QueryError>>) -> Result<T, QueryError> {
-        let most = self.config.query.timeout;
+    fn in_turn<T>(
+        &self,
+        work: impl Future<Output = Result<T, QueryError>>,
+    ) -> impl Future<Output = Result<T, QueryError>> {
+        // Each future around it would hold another copy of its large state, until they overflow the stack.
+        let (most, work) = (self.config.query.timeout, Box::pin(work));
         let work = async {
             let _turn = self.turns.acquire().await;
             work.await
         };
-        tokio::time::timeout(most.get(), work).await.unwrap_or(Err(QueryError::TooSlow(most)))
+        async move { tokio::time::timeout(most.get(), work).await.unwrap_or(Err(QueryError::TooSlow(most))) }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::io::{self, Write};
 
 use crate::model::{Columns, Series, Value, time};
 
@@ -23,21 +22,19 @@ impl<'a> Sheet<'a> {
         Self { series, labels, fields }
     }
 
-    pub fn write_csv(&self, out: &mut impl Write) -> io::Result<()> {
-        self.rows(for_spreadsheet).try_for_each(|row| write!(out, "{}\r\n", row.join(",")))
+    /// Each line has its ending.
+    pub fn csv(&self) -> impl Iterator<Item = String> {
+        self.rows(for_spreadsheet).map(|row| row.join(",") + "\r\n")
     }
 
-    pub fn write_table(&self, out: &mut impl Write) -> io::Result<()> {
+    pub fn table(&self) -> impl Iterator<Item = String> {
         let mut widths = vec![0; 2 + self.labels.len() + self.fields.len()];
         for row in self.rows(for_terminal) {
             widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
         }
-        self.rows(for_terminal).try_for_each(|row| {
-            let padded = row
-                .iter()
-                .zip(&widths)
-                .map(|(cell, width)| cell.to_owned() + &" ".repeat(width + 2 - cell.chars().count()));
-            writeln!(out, "{}", padded.collect::<String>().trim_end())
+        self.rows(for_terminal).map(move |row| {
+            let pad = |(cell, width): (&String, &usize)| cell.clone() + &" ".repeat(width + 2 - cell.chars().count());
+            row.iter().zip(&widths).map(pad).collect::<String>().trim_end().to_owned() + "\n"
         })
     }
 

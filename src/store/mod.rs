@@ -20,6 +20,7 @@ macro_rules! script {
     };
 }
 
+mod cache;
 mod error;
 mod fence;
 mod index;
@@ -43,6 +44,7 @@ mod writer;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+pub use cache::{SharedResults, Slot};
 pub use error::StoreError;
 use error::Trouble;
 pub use index::{Found, Names, Selector};

@@ -3,7 +3,6 @@
 usage: explorer.py SCENARIO URL [TOKEN]    against a daemon with an empty store
 """
 
-import os
 import re
 import shutil
 import subprocess
@@ -22,11 +21,11 @@ def write(page: Page, lines: list[str]) -> None:
     assert reply.status == 204, reply.text()
 
 
-def write_fleet(page: Page) -> None:
-    """Fifty minutes of three hosts. `user` is constant for each; `idle` counts the minutes up to now, to 100."""
+def write_fleet(page: Page, end: int = NOW) -> None:
+    """Fifty minutes of three hosts. `user` is constant for each; `idle` counts the minutes up to `end`, to 100."""
     hosts = {"db1": 10, "web1": 20, "web2": 30}
     lines = [
-        f"cpu,host={host} user={user},idle={100 - ago} {NOW - 60 * ago}"
+        f"cpu,host={host} user={user},idle={100 - ago} {end - 60 * ago}"
         for host, user in hosts.items()
         for ago in range(50)
     ]
@@ -42,6 +41,7 @@ def legend(page: Page) -> Locator:
 
 
 def point_at(page: Page, share: float) -> None:
+    page.locator("#chart").scroll_into_view_if_needed()
     box = page.locator("#chart").bounding_box()
     assert box
     page.mouse.move(box["x"] + share * box["width"], box["y"] + box["height"] / 2, steps=3)
@@ -79,7 +79,9 @@ def choosing(page: Page) -> None:
     page.get_by_role("button", name="Add filter").click()
     expect(legend(page)).to_have_text(["host=web1", "host=web2"])
     page.locator("#agg").select_option("count")
-    assert in_url(page) == dict(metric=["cpu"], field=["user"], agg=["count"], match=["host=~web.*"]) | {"from": ["-6h"]}
+    assert in_url(page) == dict(metric=["cpu"], field=["user"], agg=["count"], match=["host=~web.*"]) | {
+        "from": ["-6h"]
+    }
 
     page.reload()
     expect(page.locator("#legend td:last-child")).to_have_text(["1", "1"])
@@ -98,16 +100,17 @@ def choosing(page: Page) -> None:
 
 
 def reading(page: Page) -> None:
-    write_fleet(page)
-    start, end = (NOW - 40 * 60) * 1000, NOW * 1000
+    noon = NOW // 86400 * 86400 - 43200
+    write_fleet(page, noon)
+    start, end = (noon - 40 * 60) * 1000, noon * 1000
     page.goto(f"/?metric=cpu&field=idle&from={start}&to={end}")
     expect(page.locator("#legend tbody tr").first.locator("td")).to_have_text(["host=db1", "60", "80", "100", "100"])
     expect(page.locator("#chart .level")).to_have_text(["60", "70", "80", "90", "100"])
-    expect(page.locator("#chart .time").last).to_have_text(time.strftime("%H:%M", time.gmtime(NOW // 300 * 300)))
+    expect(page.locator("#chart .time")).to_have_text([f"11:{minute}" for minute in range(20, 60, 5)] + ["12:00"])
 
     point_at(page, 0.999)
     expect(page.locator(".tooltip b")).to_have_text(["100"] * 3)
-    expect(page.locator(".tooltip time")).to_contain_text(time.strftime("%H:%M:%S", time.gmtime(NOW)))
+    expect(page.locator(".tooltip time")).to_contain_text("12:00:00")
     page.get_by_role("button", name="host=db1").click()
     point_at(page, 0.001)
     expect(page.locator(".tooltip div")).to_have_text(["host=web160", "host=web260"])
@@ -135,7 +138,9 @@ def awkward_data(page: Page) -> None:
     point_at(page, 0.95)
     expect(page.locator(".tooltip")).to_contain_text(MARKUP)
     page.locator("#skewed").click()
-    expect(page.locator("#skewed-series")).to_have_text(re.compile(re.escape(f"{MARKUP} a={MARKUP}: ") + r"[\d.]+ h ahead"))
+    expect(page.locator("#skewed-series")).to_have_text(
+        re.compile(re.escape(f"{MARKUP} a={MARKUP}: ") + r"[\d.]+ h ahead")
+    )
     expect(page.locator("img")).to_have_count(1)
     assert page.locator("html").evaluate("page => page.scrollWidth") == 360
 
@@ -183,5 +188,4 @@ def main(scenario: str, url: str, token: str = "") -> None:
 
 
 if __name__ == "__main__":
-    os.environ["no_proxy"] = "*"
     main(*sys.argv[1:])

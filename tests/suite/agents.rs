@@ -1,7 +1,7 @@
 //! Real agents, unchanged, write to the daemon.
 
+use std::fs;
 use std::process::Command;
-use std::{env, fs};
 
 use serde_json::json;
 use tempfile::TempDir;
@@ -48,10 +48,9 @@ fn influx_cli_imports() {
 /// Runs a driver in tests/agents, which writes the same reading once in each of `modes`.
 fn check_python_driver(driver: &str, modes: &[&str]) {
     let (_store, daemon) = rig::start(&[]);
-    let python = env::var_os("SUITE_PYTHON").expect("SUITE_PYTHON names a Python with tests/agents/requirements.txt");
-    let (driver, time) = (format!("{}/tests/agents/{driver}", env!("CARGO_MANIFEST_DIR")), recent());
-    let arguments = [driver, daemon.http.port().to_string(), (time / SECOND).to_string()];
-    run(Command::new(python).env("NO_PROXY", "127.0.0.1").args(arguments)).succeeded();
+    let time = recent();
+    let arguments = [daemon.http.port().to_string(), (time / SECOND).to_string()];
+    run(rig::python(&format!("agents/{driver}")).args(arguments)).succeeded();
     let fields = json!({"temp": 61.5, "whole": 18.0, "starts": 14, "lit": true, "note": "say \"hi\" \\ é"});
     let point = |mode| Point::new("boiler room", json!({"mode": mode, "site": "a, b=c"}), time, fields.clone());
     assert_same_points(&daemon.points("boiler room"), &modes.iter().map(point).collect::<Vec<_>>());

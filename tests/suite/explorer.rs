@@ -1,18 +1,13 @@
 //! The explorer page and its strip's route. tests/browser/explorer.py has the steps of each browser test.
 
-use std::env;
-use std::process::Command;
-
 use serde_json::json;
 
-use crate::rig::{self, HOUR, MILLISECOND, eventually, now, run};
+use crate::rig::{self, HOUR, MILLISECOND, eventually, now, python, run};
 
 /// With a `token`, the daemon asks for it.
 fn in_chromium(scenario: &str, token: &str) {
     let (_store, daemon) = rig::start(&[("auth.token", token)]);
-    let python = env::var_os("SUITE_PYTHON").expect("SUITE_PYTHON names a Python with tests/agents/requirements.txt");
-    let steps = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/explorer.py");
-    run(Command::new(python).args([steps, scenario, &daemon.url("/"), token])).succeeded();
+    run(python("browser/explorer.py").args([scenario, &daemon.url("/"), token])).succeeded();
 }
 
 #[test]

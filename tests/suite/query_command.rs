@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::rig::{self, Daemon, Finished, SECOND, assert_mentions, fleet, recent, rfc3339, run, tidegate};
+use crate::rig::{self, Daemon, Finished, MINUTE, SECOND, assert_mentions, fleet, recent, rfc3339, run, tidegate};
 
 fn query(daemon: &Daemon, arguments: &str) -> Finished {
     run(tidegate(&[("http.listen", &daemon.http.to_string())]).arg("query").args(arguments.split(' ')))
@@ -38,6 +38,18 @@ fn pages_are_joined_into_the_routes_own_json() {
     let limited = query(&paging, "m --limit 6 --format csv");
     assert_mentions(&limited.stderr, &["--limit"]);
     assert_eq!(limited.succeeded().lines().count(), 1 + 6);
+}
+
+#[test]
+fn aggregates_are_printed_with_their_step() {
+    let (_store, daemon) = rig::start(&[]);
+    let start = recent() / MINUTE * MINUTE;
+    daemon.write(fleet(1, 3, start) + &fleet(1, 4, start + SECOND));
+    for window in ["--step 1m", "--max-points 61"] {
+        let printed: Value =
+            serde_json::from_str(&query(&daemon, &format!("m {window} --agg sum --json")).succeeded()).unwrap();
+        assert_eq!((&printed["step"], &printed["series"][0]["points"][0]["fields"]["n"]), (&60_000.into(), &7.into()));
+    }
 }
 
 #[test]

@@ -30,7 +30,7 @@ pub use self::authority::Authority;
 pub use self::daemon::{Daemon, Settings, tidegate};
 pub use self::http::{encode, fleet, gzip};
 pub use self::points::{Point, assert_same_points};
-pub use self::process::{Finished, Process, free_port, run};
+pub use self::process::{Finished, Process, free_port, python, run};
 pub use self::redis::Redis;
 pub use self::relay::Relay;
 pub use self::socket::Socket;

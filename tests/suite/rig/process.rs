@@ -1,9 +1,9 @@
 //! Child processes that cannot outlive their test.
 
-use std::fs;
 use std::net::TcpListener;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::{env, fs};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
@@ -107,6 +107,14 @@ impl Finished {
 pub fn run(command: &mut Command) -> Finished {
     let mut process = Process::spawn(command);
     Finished { status: process.wait(), stdout: process.stdout(), stderr: process.stderr() }
+}
+
+/// A script in tests/, with the Python that has its requirements.
+pub fn python(script: &str) -> Command {
+    let python = env::var_os("SUITE_PYTHON").expect("SUITE_PYTHON names a Python with tests/agents/requirements.txt");
+    let mut command = Command::new(python);
+    command.env("no_proxy", "*").arg(format!("{}/tests/{script}", env!("CARGO_MANIFEST_DIR")));
+    command
 }
 
 /// A port below the kernel's ephemeral range, so that it stays free while its server is down.
