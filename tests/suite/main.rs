@@ -24,6 +24,7 @@ mod migrate;
 mod monitoring;
 mod names;
 mod open_layout;
+mod openapi;
 mod packed;
 mod promises;
 mod query;

@@ -1,0 +1,462 @@
+openapi: 3.1.0
+info:
+  title: tidegate
+  version: 0.1.0
+  description: The routes that take or give JSON. docs/query.md and docs/ingest-formats.md explain them.
+  license: {name: MIT, identifier: MIT}
+servers:
+  - url: http://127.0.0.1:8086
+# A token is needed only with auth.token or auth.tokens_file.
+security: [{}, {bearer: []}, {basic: []}]
+
+paths:
+  /v1/samples:
+    post:
+      operationId: writeSamples
+      summary: Store samples. A success means that they are in Redis or in the spool.
+      parameters:
+        - $ref: "#/components/parameters/precision"
+        - $ref: "#/components/parameters/on_skew"
+      requestBody:
+        required: true
+        description: It may also be one sample a line, and may be gzipped.
+        content:
+          application/json:
+            schema:
+              anyOf:
+                - $ref: "#/components/schemas/Sample"
+                - $ref: "#/components/schemas/Samples"
+                - type: object
+                  minProperties: 1
+                  maxProperties: 1
+                  additionalProperties: false
+                  properties:
+                    samples: {$ref: "#/components/schemas/Samples"}
+                    metrics: {$ref: "#/components/schemas/Samples"}
+      responses:
+        "200":
+          description: The usable samples are stored.
+          headers:
+            X-Tidegate-Corrected: {$ref: "#/components/headers/Corrected"}
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Receipt", unevaluatedProperties: false}
+        "400": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        4XX: {$ref: "#/components/responses/Error"}
+
+  /write:
+    post:
+      operationId: writeLines
+      summary: Store Influx line protocol. /api/v2/write does the same.
+      parameters:
+        - $ref: "#/components/parameters/precision"
+        - $ref: "#/components/parameters/on_skew"
+      requestBody:
+        required: true
+        content:
+          text/plain:
+            schema: {type: string}
+      responses:
+        "204":
+          description: Every line is stored.
+          headers:
+            X-Tidegate-Corrected: {$ref: "#/components/headers/Corrected"}
+        "400": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        4XX: {$ref: "#/components/responses/Error"}
+
+  /v1/query:
+    get:
+      operationId: query
+      summary: A metric's points, or one aggregate for each window.
+      parameters:
+        - $ref: "#/components/parameters/requiredMetric"
+        - $ref: "#/components/parameters/match"
+        - {name: field, in: query, schema: {type: array, items: {type: string}}, description: Only these fields.}
+        - $ref: "#/components/parameters/from"
+        - $ref: "#/components/parameters/to"
+        - {name: step, in: query, schema: {type: string}, example: 5m, description: The length of a window.}
+        - $ref: "#/components/parameters/agg"
+        - name: max_points
+          in: query
+          schema: {type: integer, minimum: 1}
+          description: Without step, picks one that gives each series at most this many windows.
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/cursor"
+        - {name: format, in: query, schema: {type: string, enum: [json, csv], default: json}}
+      responses:
+        "200":
+          description: One page.
+          headers:
+            X-Tidegate-Cache: {$ref: "#/components/headers/Cache"}
+            X-Tidegate-Next:
+              description: With CSV, the cursor of the next page.
+              schema: {type: string}
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [series, next]
+                additionalProperties: false
+                properties:
+                  series:
+                    type: array
+                    items:
+                      $ref: "#/components/schemas/Series"
+                      required: [points]
+                      unevaluatedProperties: false
+                      properties:
+                        points: {type: array, items: {$ref: "#/components/schemas/Point"}}
+                  step: {type: integer, description: "With aggregates, the length of a window in milliseconds."}
+                  next: {$ref: "#/components/schemas/Next"}
+            text/csv:
+              schema: {type: string}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/top:
+    get:
+      operationId: top
+      summary: A metric's series, ranked by an aggregate over the whole range.
+      parameters:
+        - $ref: "#/components/parameters/requiredMetric"
+        - $ref: "#/components/parameters/match"
+        - {name: field, in: query, schema: {type: string}, description: "By default `value`, or the only numeric field."}
+        - $ref: "#/components/parameters/from"
+        - $ref: "#/components/parameters/to"
+        - $ref: "#/components/parameters/agg"
+        - {name: order, in: query, schema: {type: string, enum: [desc, asc], default: desc}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, default: 10}}
+      responses:
+        "200":
+          description: The ranking.
+          headers:
+            X-Tidegate-Cache: {$ref: "#/components/headers/Cache"}
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [series]
+                additionalProperties: false
+                properties:
+                  series:
+                    type: array
+                    items:
+                      $ref: "#/components/schemas/Series"
+                      required: [field, value]
+                      unevaluatedProperties: false
+                      properties:
+                        field: {type: string}
+                        value: {$ref: "#/components/schemas/Value"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/series:
+    get:
+      operationId: listSeries
+      summary: The series that have points.
+      parameters:
+        - $ref: "#/components/parameters/metric"
+        - $ref: "#/components/parameters/match"
+        - $ref: "#/components/parameters/from"
+        - $ref: "#/components/parameters/to"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/cursor"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [series, next]
+                additionalProperties: false
+                properties:
+                  series: {type: array, items: {$ref: "#/components/schemas/Series", unevaluatedProperties: false}}
+                  next: {$ref: "#/components/schemas/Next"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/names/metrics:
+    get:
+      operationId: listMetrics
+      summary: The names of metrics.
+      parameters:
+        - $ref: "#/components/parameters/search"
+        - $ref: "#/components/parameters/from"
+        - $ref: "#/components/parameters/to"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/cursor"
+      responses:
+        "200": {$ref: "#/components/responses/Names"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/names/fields:
+    get:
+      operationId: listFields
+      summary: The names of a metric's fields.
+      parameters:
+        - $ref: "#/components/parameters/requiredMetric"
+        - $ref: "#/components/parameters/search"
+        - $ref: "#/components/parameters/from"
+        - $ref: "#/components/parameters/to"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/cursor"
+      responses:
+        "200": {$ref: "#/components/responses/Names"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/names/labels:
+    get:
+      operationId: listLabels
+      summary: The names of labels.
+      parameters:
+        - $ref: "#/components/parameters/metric"
+        - $ref: "#/components/parameters/match"
+        - $ref: "#/components/parameters/search"
+        - $ref: "#/components/parameters/from"
+        - $ref: "#/components/parameters/to"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/cursor"
+      responses:
+        "200": {$ref: "#/components/responses/Names"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/names/values:
+    get:
+      operationId: listValues
+      summary: The values of a label.
+      parameters:
+        - {name: label, in: query, required: true, schema: {type: string}}
+        - $ref: "#/components/parameters/metric"
+        - $ref: "#/components/parameters/match"
+        - $ref: "#/components/parameters/search"
+        - $ref: "#/components/parameters/from"
+        - $ref: "#/components/parameters/to"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/cursor"
+      responses:
+        "200": {$ref: "#/components/responses/Names"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/status:
+    get:
+      operationId: status
+      summary: This daemon's main figures, and the series whose clocks are wrong.
+      responses:
+        "200":
+          description: The figures.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Status"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /health:
+    get:
+      operationId: health
+      summary: Whether the process lives.
+      security: []
+      responses:
+        "200":
+          description: It does.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [name, status, version]
+                additionalProperties: false
+                properties:
+                  name: {const: tidegate}
+                  status: {const: pass}
+                  version: {type: string}
+
+  /ready:
+    get:
+      operationId: ready
+      summary: Whether a write would be taken now.
+      security: []
+      responses:
+        "200":
+          description: It would.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [status]
+                additionalProperties: false
+                properties:
+                  status: {const: ready}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+components:
+  securitySchemes:
+    bearer: {type: http, scheme: bearer}
+    basic: {type: http, scheme: basic, description: The token is the password.}
+
+  parameters:
+    metric: {name: metric, in: query, schema: {type: string}}
+    requiredMetric: {name: metric, in: query, required: true, schema: {type: string}}
+    match:
+      name: match
+      in: query
+      schema: {type: array, maxItems: 32, items: {type: string}}
+      description: "`label=value`, `label!=value`, `label=~pattern` or `label!~pattern`. All must hold."
+    from:
+      name: from
+      in: query
+      schema: {type: string}
+      example: -2h
+      description: Inclusive. Unix time, RFC 3339, `now`, or a time before now. By default an hour back, and for lists all time.
+    to: {name: to, in: query, schema: {type: string}, description: "Inclusive, and written like `from`."}
+    agg: {name: agg, in: query, schema: {type: string, enum: [avg, min, max, sum, count, first, last]}, description: By default avg.}
+    limit: {name: limit, in: query, schema: {type: integer, minimum: 1}, description: "For one page, up to query.max_points."}
+    cursor: {name: cursor, in: query, schema: {type: string}, description: The `next` of the page before.}
+    search: {name: search, in: query, schema: {type: string}, description: "Only names that contain this, in any case."}
+    precision:
+      name: precision
+      in: query
+      schema: {type: string, enum: [ns, "n", us, u, ms, s, m, h]}
+      description: The unit of timestamps. By default their magnitude decides.
+    on_skew:
+      name: on_skew
+      in: query
+      schema: {type: string, enum: [correct, reject]}
+      description: Overrides clock.on_skew.
+
+  headers:
+    Corrected:
+      description: How many points were moved to the server's time, if any.
+      schema: {type: integer}
+    Cache:
+      description: "With query.cache_ttl, whether the reply was shared."
+      schema: {type: string, enum: [hit, miss]}
+
+  responses:
+    Names:
+      description: One page, in order.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [names, next]
+            additionalProperties: false
+            properties:
+              names: {type: array, items: {type: string}}
+              next: {$ref: "#/components/schemas/Next"}
+    Refused:
+      description: The request was unusable; or, with counts, points were refused and the others stored.
+      headers:
+        X-Tidegate-Corrected: {$ref: "#/components/headers/Corrected"}
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/Error"
+            if: {required: [rejected]}
+            then: {$ref: "#/components/schemas/Receipt"}
+            unevaluatedProperties: false
+    Unavailable:
+      description: Passing trouble, or a quota. Send the request again.
+      headers:
+        Retry-After: {required: true, schema: {type: integer}}
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Error", unevaluatedProperties: false}
+    Error:
+      description: A bad request, a missing or wrong token, a limit, or a damaged key.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Error", unevaluatedProperties: false}
+
+  schemas:
+    Error:
+      type: object
+      required: [error]
+      properties:
+        error: {type: string, description: Names the cause.}
+    Receipt:
+      type: object
+      required: [accepted, corrected, rejected, errors]
+      properties:
+        accepted: {type: integer}
+        corrected: {type: integer}
+        rejected: {type: integer}
+        errors: {type: array, items: {type: string}, description: The first few causes.}
+    Next:
+      type: [string, "null"]
+      description: The cursor of the next page, if there is one.
+    Value:
+      description: A float always has a point or an exponent, and an integer never.
+      anyOf:
+        - type: [number, boolean, string]
+        - type: object
+          required: [float]
+          additionalProperties: false
+          properties:
+            float: {type: string, enum: [NaN, +Inf, -Inf, stale]}
+    Series:
+      type: object
+      required: [metric, labels]
+      properties:
+        metric: {type: string}
+        labels: {type: object, additionalProperties: {type: string}}
+    Point:
+      type: object
+      required: [timestamp, fields]
+      additionalProperties: false
+      properties:
+        timestamp: {type: integer, format: int64, description: Milliseconds since the epoch.}
+        nanos: {type: integer, minimum: 1, maximum: 999999}
+        fields: {type: object, additionalProperties: {$ref: "#/components/schemas/Value"}}
+    Samples:
+      type: array
+      items: {$ref: "#/components/schemas/Sample"}
+    Sample:
+      type: object
+      additionalProperties: false
+      allOf:
+        - anyOf: [{required: [metric]}, {required: [name]}]
+        - anyOf: [{required: [value]}, {required: [fields]}]
+      properties:
+        metric: {type: string}
+        name: {type: string, description: The same as metric.}
+        labels: {$ref: "#/components/schemas/SentLabels"}
+        tags: {$ref: "#/components/schemas/SentLabels", description: The same as labels.}
+        host: {type: string, description: The label named host.}
+        timestamp: {type: [number, string], description: Unix time or RFC 3339. By default the server's time.}
+        value: {$ref: "#/components/schemas/Value", description: The field named value.}
+        fields: {type: object, additionalProperties: {$ref: "#/components/schemas/Value"}}
+    SentLabels:
+      type: object
+      additionalProperties: {type: [string, number, boolean]}
+    Status:
+      type: object
+      required: [time, points_accepted, queue_points, spool_bytes, redis, skewed]
+      additionalProperties: false
+      properties:
+        time: {type: integer, format: int64, description: "The daemon's clock, in milliseconds."}
+        points_accepted: {type: integer, format: int64, description: Since it started.}
+        queue_points: {type: integer}
+        spool_bytes: {type: integer, format: int64}
+        redis:
+          type: object
+          required: [up, memory_used_bytes, memory_max_bytes]
+          additionalProperties: false
+          properties:
+            up: {type: boolean}
+            memory_used_bytes: {type: integer, format: int64, description: "Over all primaries, or 0 if unknown."}
+            memory_max_bytes: {type: integer, format: int64, description: 0 for no limit.}
+        skewed:
+          type: array
+          maxItems: 100
+          description: Series that sent a time outside the clock's bounds in the last ten minutes.
+          items:
+            $ref: "#/components/schemas/Series"
+            required: [offset_seconds]
+            unevaluatedProperties: false
+            properties:
+              offset_seconds: {type: integer, format: int64, description: Above 0 for a clock that is ahead.}
