@@ -19,3 +19,7 @@ pub fn count(number: u64) -> String {
         _ => format!("{},{:03}", count(number / 1000), number % 1000),
     }
 }
+
+pub fn size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().iec().to_string()
+}

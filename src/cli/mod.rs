@@ -3,10 +3,12 @@
 mod check_config;
 mod client;
 mod compact;
+mod doctor;
 mod figures;
 mod health;
 mod load;
 mod migrate;
+mod plan;
 mod progress;
 mod query;
 
@@ -57,6 +59,12 @@ enum Command {
     /// Exit with 0 if the daemon at http.listen is ready for writes
     #[command(after_help = "Example:\n  tidegate health --config tidegate.toml")]
     Health,
+    /// Work out the memory that a load will take, and the maxmemory and bucket width to set
+    #[command(after_help = plan::EXAMPLES)]
+    Plan(plan::Arguments),
+    /// Look for faults in the store and in Redis's settings. Exit with 1 if there is one
+    #[command(after_help = doctor::EXAMPLES)]
+    Doctor(doctor::Arguments),
     /// Play a fleet of hosts against a daemon, and check that what it acknowledged reads back
     #[command(after_help = load::EXAMPLES)]
     Load(load::Arguments),
@@ -87,6 +95,8 @@ fn dispatch(Arguments { config, command }: Arguments) -> Outcome {
             Command::Compact(arguments) => compact::run(&config, &arguments).await,
             Command::Migrate(arguments) => migrate::run(&config, &arguments).await,
             Command::Health => health::run(&config),
+            Command::Plan(arguments) => plan::run(&config, &arguments),
+            Command::Doctor(arguments) => doctor::run(&config, &arguments).await,
             Command::Load(arguments) => load::run(&config, arguments),
             Command::Completions { shell } => complete(shell),
         }

@@ -46,6 +46,11 @@ impl Keys {
         format!("{}:meta", self.prefix)
     }
 
+    /// What follows the prefix and any hash tag.
+    pub fn without_head<'a>(&self, key: &'a str) -> Option<&'a str> {
+        self.heads.iter().find_map(|head| key.strip_prefix(head))
+    }
+
     /// A pattern for SCAN.
     pub fn all_of_kind(&self, kind: &str) -> String {
         format!("{}:{}{kind}:*", self.prefix, if self.tagged { "{*}:" } else { "" })

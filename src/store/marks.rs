@@ -115,7 +115,7 @@ impl Worker {
     }
 }
 
-async fn marked_days(session: &Session, shard: Shard) -> Result<Vec<MarkedDay>, StoreError> {
+pub(super) async fn marked_days(session: &Session, shard: Shard) -> Result<Vec<MarkedDay>, StoreError> {
     let (node, key) = (session.on(shard), session.keys.of_shard(shard, "todo", "days"));
     let listed: Vec<(String, f64)> = node.call(&key, cmd("ZRANGE").arg((&key, 0, -1, "WITHSCORES"))).await?;
     let mut days = Vec::new();

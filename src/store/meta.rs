@@ -41,6 +41,12 @@ pub async fn check(session: &Session) -> Result<(), StoreError> {
     stored.map_or(Ok(()), |stored| agree(&stored, &expected))
 }
 
+/// Fails if the key disagrees with the settings, and leaves a missing one missing.
+pub async fn compare(session: &Session) -> Result<(), StoreError> {
+    let stored = read(session, cmd("GET").arg(session.keys.meta())).await?;
+    stored.map_or(Ok(()), |stored| agree(&stored, &expected(session)))
+}
+
 /// Fails if anything else disagrees with the settings.
 pub async fn stored_layout(session: &Session) -> Result<Option<Layout>, StoreError> {
     let Some(stored) = read(session, cmd("GET").arg(session.keys.meta())).await? else { return Ok(None) };

@@ -23,7 +23,9 @@ macro_rules! script {
 mod cache;
 mod error;
 mod fence;
+pub mod footprint;
 mod index;
+mod inspect;
 mod keys;
 mod lease;
 mod link;
@@ -48,6 +50,7 @@ pub use cache::{SharedResults, Slot};
 pub use error::StoreError;
 use error::Trouble;
 pub use index::{Found, Names, Selector};
+pub use inspect::{Inspector, Offenders, Persistence, Purged, Repaired, Server, Survey};
 pub use lease::{Lease, Worker};
 pub use marks::{Mark, MarkedDay};
 use parking_lot::Mutex;

@@ -73,6 +73,10 @@ impl Session {
         Target { session: self, node: self.meta_owner }
     }
 
+    pub fn primaries(&self) -> impl Iterator<Item = Target<'_>> {
+        (0..self.nodes.len()).map(|node| Target { session: self, node })
+    }
+
     /// One of `shards` for each node that has any of them.
     pub fn one_for_each_node(&self, shards: impl IntoIterator<Item = Shard>) -> Vec<Shard> {
         let mut shards: Vec<Shard> = shards.into_iter().collect();

@@ -3,6 +3,7 @@
 //! It is split by shard and calendar month, and its terms also by the place of the label, so that each key has at
 //! most one member for each series of one shard.
 
+mod entries;
 mod find;
 mod names;
 mod register;
@@ -12,6 +13,7 @@ use std::ops::RangeInclusive;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+pub(super) use entries::Entries;
 pub(super) use find::find;
 pub use find::{Found, Selector};
 pub use names::Names;

@@ -80,7 +80,7 @@ fn active_keys(session: &Session) -> (Shard, String, u64) {
 }
 
 /// The field under which an escaped metric's series are counted, and the part that has it.
-fn metric_counter(metric: &str) -> (String, u64) {
+pub(super) fn metric_counter(metric: &str) -> (String, u64) {
     let hash = xxh3_64(metric.as_bytes());
     (format!("{hash:016x}"), hash % SHARDS as u64)
 }

@@ -1,0 +1,177 @@
+//! Tells from a key's name what it is, and when the settings would have it expire.
+
+use std::ops::RangeInclusive;
+
+use super::catalog::Catalog;
+use crate::config::{Config, Span};
+use crate::model::time::{self, Bucket, DAY, HOUR, SECOND, Width};
+use crate::model::{SeriesId, Shard};
+use crate::store::keys::{self, Keys};
+use crate::store::session::Session;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind<'a> {
+    Meta,
+    /// `series` is the `<metric>:<labels>` of its name.
+    Open {
+        series: &'a str,
+        bucket: Bucket,
+        detail: bool,
+    },
+    Packed {
+        id: SeriesId,
+        bucket: Bucket,
+    },
+    Rollup {
+        id: SeriesId,
+        step: i64,
+        day: Bucket,
+    },
+    Index {
+        shard: Shard,
+        first_day: Bucket,
+        name: &'a str,
+    },
+    Marks {
+        shard: Shard,
+    },
+    MarkedDays,
+    Journal,
+    Lease,
+    Quota,
+    ActiveSeries,
+    ActiveCounts,
+    /// Under the prefix, but not of this version's making. It is never changed.
+    Unknown,
+}
+
+/// When a key should expire, in Unix seconds.
+pub struct Expiry {
+    pub right: RangeInclusive<i64>,
+    /// What to give one that is not.
+    pub wanted: i64,
+}
+
+impl<'a> Kind<'a> {
+    pub fn of(keys: &Keys, key: &'a [u8]) -> Self {
+        match str::from_utf8(key) {
+            Ok(key) if key == keys.meta() => Self::Meta,
+            key => key.ok().and_then(|key| Self::parse(keys.without_head(key)?)).unwrap_or(Self::Unknown),
+        }
+    }
+
+    fn parse(name: &'a str) -> Option<Self> {
+        let id = |text: &str| SeriesId::parse(text.as_bytes());
+        let shard = |text: &str| Shard::all().nth(text.parse().ok()?);
+        let is_part = |rest: &[&str]| matches!(rest, [] | [_]) && rest.iter().all(|part| part.parse::<u32>().is_ok());
+        Some(match name.split(':').collect::<Vec<_>>()[..] {
+            ["ms", metric, labels, name_of_bucket, ref rest @ ..] if matches!(rest, [] | ["detail"]) => Self::Open {
+                series: &name["ms:".len()..][..metric.len() + 1 + labels.len()],
+                bucket: bucket(name_of_bucket)?,
+                detail: !rest.is_empty(),
+            },
+            ["p", series, name, ref rest @ ..] if is_part(rest) => {
+                Self::Packed { id: id(series)?, bucket: bucket(name)? }
+            }
+            ["r", step, series, day, ref rest @ ..] if is_part(rest) => {
+                Self::Rollup { id: id(series)?, step: step.parse::<Span>().ok()?.nanos(), day: bucket(day)? }
+            }
+            ["ix", number, month, name] if matches!(name.trim_end_matches(char::is_numeric), "s" | "f" | "t") => {
+                Self::Index { shard: shard(number)?, first_day: Bucket::parse_day(&format!("{month}01"))?, name }
+            }
+            ["todo", _, "days"] => Self::MarkedDays,
+            ["todo" | "doing", number, day] => bucket(day).and(Some(Self::Marks { shard: shard(number)? }))?,
+            ["journal", _, "blocks"] => Self::Journal,
+            ["lease", number, ..] => shard(number).and(Some(Self::Lease))?,
+            ["quota", number, _, _] => shard(number).and(Some(Self::Quota))?,
+            ["active", "0", _, _, name] if name.starts_with('s') => Self::ActiveSeries,
+            ["active", "0", _, _, name] if name.starts_with('m') => Self::ActiveCounts,
+            _ => return None,
+        })
+    }
+
+    /// As TYPE names it.
+    pub fn redis_type(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Open { detail: true, .. } | Self::Index { name: "s", .. } | Self::Quota | Self::ActiveCounts => {
+                "hash"
+            }
+            Self::Open { .. } | Self::Index { .. } | Self::Marks { .. } | Self::MarkedDays => "zset",
+            Self::Meta | Self::Packed { .. } | Self::Rollup { .. } | Self::Lease => "string",
+            Self::Journal => "list",
+            Self::ActiveSeries => "set",
+            Self::Unknown => return None,
+        })
+    }
+
+    /// For a key of points or windows: its bucket, and the step of its tier, which is 0 for raw points.
+    pub fn data(self) -> Option<(Bucket, i64)> {
+        match self {
+            Self::Open { bucket, .. } | Self::Packed { bucket, .. } => Some((bucket, 0)),
+            Self::Rollup { day, step, .. } => Some((day, step)),
+            _ => None,
+        }
+    }
+
+    pub fn expiry(self, session: &Session, catalog: &Catalog) -> Option<Expiry> {
+        let (config, now) = (session.store.config(), time::now());
+        // Working keys need only have one.
+        let after = |span: i64| Expiry { right: 0..=i64::MAX, wanted: now.saturating_add(span) / SECOND };
+        Some(match self {
+            Self::Meta | Self::Unknown => return None,
+            Self::Open { .. } | Self::Packed { .. } | Self::Rollup { .. } => {
+                let ((bucket, step), id) = (self.data()?, catalog.series_of(self)?);
+                // A tier that is no longer in the settings is kept for no time at all.
+                let Some(retention) = retention(config, step) else { return Some(Expiry { right: 0..=0, wanted: 0 }) };
+                let last = keys::last_expiry(bucket, retention);
+                Expiry { right: last - HOUR / SECOND..=last, wanted: keys::expiry(id, bucket, retention) }
+            }
+            Self::Index { shard, first_day, .. } => {
+                // Writers may list a later day at any moment, so only the month's end is safe to set.
+                let days = [catalog.latest_day(shard, first_day), first_day.date().days_in_month().into()];
+                let [least, most] = days.map(|day: i64| {
+                    let day = Width::Day.bucket(first_day.start.saturating_add((day - 1) * DAY));
+                    keys::last_expiry(day, session.store.longest_retention())
+                });
+                Expiry { right: least..=most, wanted: most }
+            }
+            Self::Marks { .. } | Self::MarkedDays | Self::Journal => after(config.retention.raw.nanos() + 2 * DAY),
+            Self::Lease => after(10 * SECOND),
+            Self::Quota => after(2 * config.quota.window.nanos()),
+            Self::ActiveSeries | Self::ActiveCounts => after(2 * config.quota.series_idle.nanos()),
+        })
+    }
+}
+
+/// That of the tier with `step`, or of raw points for 0.
+pub fn retention(config: &Config, step: i64) -> Option<i64> {
+    let tier = config.retention.rollups.all().iter().find(|tier| tier.step == step);
+    if step == 0 { Some(config.retention.raw.nanos()) } else { tier.map(|tier| tier.retention) }
+}
+
+fn bucket(name: &str) -> Option<Bucket> {
+    let (day, hour) = name.split_at_checked("YYYYMMDD".len())?;
+    let day = Bucket::parse_day(day)?;
+    let bucket = match hour {
+        "" => day,
+        _ => Width::Hour.bucket(day.start.checked_add(i64::from(hour.parse::<u8>().ok()?) * HOUR)?),
+    };
+    (bucket.to_string() == name).then_some(bucket)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_names_that_tidegate_makes_are_known() {
+        let known = |tagged, key: &str| Kind::of(&Keys::new("ts", tagged), key.as_bytes()) != Kind::Unknown;
+        assert!(known(false, "ts:ms:cpu::2024061223:detail") && known(true, "ts:{113}:ms:cpu:a:20240612"));
+        assert!(!known(true, "ts:ms:cpu:a:20240612") && !known(true, "ts:{7}:ms:cpu:a:20240612"));
+        for key in
+            ["ts:ms:cpu:a:2024061224", "ts:ms:cpu:a:20241312", "ts:ms:ms:cpu:a:20240612", "ts:b:meta", "ts2:meta"]
+        {
+            assert!(!known(false, key), "{key}");
+        }
+    }
+}

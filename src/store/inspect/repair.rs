@@ -1,0 +1,60 @@
+//! Gives keys the expiry that the settings call for, and rebuilds sorted sets from their details.
+
+use redis::pipe;
+use serde::Serialize;
+
+use super::Inspector;
+use super::survey::Lifetime;
+use crate::store::StoreError;
+
+/// Counts of keys.
+#[derive(Default, Serialize)]
+pub struct Repaired {
+    pub restored: u64,
+    pub lengthened: u64,
+    pub shortened: u64,
+    pub deleted: u64,
+    pub rebuilt: u64,
+}
+
+impl Inspector {
+    /// Unless it `may_delete`, no key is deleted, and none that has an expiry gets an earlier one.
+    pub async fn repair(&self, may_delete: bool, thorough: bool) -> Result<Repaired, StoreError> {
+        self.check_settings().await?;
+        let (catalog, mut done) = (self.catalog().await?, Repaired::default());
+        self.walk("*", async |node, keys| {
+            let mut changes = pipe();
+            for key in keys.iter().filter(|key| key.is_sound()) {
+                let Some(expiry) = key.kind.expiry(&self.session, &catalog) else { continue };
+                let count = match expiry.judge(key.expires) {
+                    Lifetime::Outlived => {
+                        if may_delete {
+                            changes.unlink(key.name);
+                            done.deleted += 1;
+                        }
+                        continue;
+                    }
+                    Lifetime::Missing => Some(&mut done.restored),
+                    Lifetime::TooShort => Some(&mut done.lengthened),
+                    Lifetime::TooLong if may_delete => Some(&mut done.shortened),
+                    Lifetime::TooLong | Lifetime::Right => None,
+                };
+                let expires = match count {
+                    Some(count) => {
+                        changes.expire_at(key.name, expiry.wanted);
+                        *count += 1;
+                        expiry.wanted
+                    }
+                    None => key.expires.unwrap_or(expiry.wanted),
+                };
+                if self.disagrees(node, key, thorough).await? {
+                    self.mend(node, key, expires).await?;
+                    done.rebuilt += 1;
+                }
+            }
+            if changes.is_empty() { Ok(()) } else { node.pipeline("", &changes).await }
+        })
+        .await?;
+        Ok(done)
+    }
+}

@@ -1,0 +1,153 @@
+//! `tidegate plan`, held against what a real Redis uses.
+
+use std::fs;
+
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use crate::rig::{DAY, Finished, SECOND, Settings, Signal, Store, assert_mentions, gzip, now, run, tidegate};
+
+fn plan_of(sample: &[u8], arguments: &str) -> Finished {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, sample).unwrap();
+    run(tidegate(&[]).args(["plan", "--json"]).arg(file.path()).args(arguments.split_whitespace()))
+}
+
+fn plan(settings: Settings, arguments: &str) -> Value {
+    serde_json::from_str(&run(tidegate(settings).args(["plan", "--json"]).args(arguments.split(' '))).succeeded())
+        .unwrap()
+}
+
+fn choice<'a>(plan: &'a Value, layout: &str, bucket: &str) -> &'a Value {
+    plan["choices"].as_array().unwrap().iter().find(|c| c["layout"] == layout && c["bucket"] == bucket).unwrap()
+}
+
+/// From 0 to 9,999, the same in each run.
+fn noise(seed: impl ToString) -> i64 {
+    (xxhash_rust::xxh3::xxh3_64(seed.to_string().as_bytes()) % 10_000) as i64
+}
+
+/// Yesterday's lines, in time order, from the fields of each host at each second.
+fn day(hosts: i64, interval: usize, fields: impl Fn(i64, i64) -> String) -> Vec<String> {
+    let (start, moments) = (now() / DAY * DAY - DAY, (0..86_400).step_by(interval));
+    let line = |host, second| {
+        format!("cpu_usage,host=web-{host},zone=north {} {}\n", fields(host, second), start + second * SECOND)
+    };
+    moments
+        .flat_map(|second| (0..hosts).map(move |host| (host, second)))
+        .map(|(host, second)| line(host, second))
+        .collect()
+}
+
+/// Stores `lines`, and checks that deleting each part's keys frees what the plan says that a day of it takes.
+#[track_caller]
+fn assert_holds(plan: &Value, layout: &str, bucket: &str, lines: &[String], parts: &[(&str, &str)]) {
+    let (store, settings) =
+        (Store::standalone(layout, &[]), [("storage.bucket", bucket), ("flush.smoothing", "false")]);
+    let mut daemon = store.daemon(&settings);
+    lines.chunks(5000).for_each(|lines| daemon.write_patiently(lines.concat()));
+    daemon.stop(Signal::TERM);
+    run(store.command(&settings).arg("compact")).succeeded();
+    let mut redis = store.redis().connect();
+    let mut free = |keys: &[String]| {
+        // With no keys, this only lets Redis set up what it keeps for these commands and this client.
+        redis::cmd("DEL").arg("none").arg(keys).exec(&mut redis).unwrap();
+        let stats: Vec<(String, redis::Value)> = redis::cmd("MEMORY").arg("STATS").query(&mut redis).unwrap();
+        let figure = |name| {
+            stats.iter().find(|(own, _)| own == name).map(|(_, n)| redis::from_redis_value_ref::<f64>(n).unwrap())
+        };
+        figure("total.allocated").unwrap() - figure("clients.normal").unwrap()
+    };
+    free(&[]);
+    for (name, pattern) in parts {
+        let keys = store.keys(pattern);
+        let real = free(&[]) - free(&keys);
+        let parts = choice(plan, layout, bucket)["parts"].as_array().unwrap();
+        let planned = parts.iter().find(|part| part["name"] == *name).unwrap()["bytes_per_day"].as_f64().unwrap();
+        println!("{layout}, {bucket}, {name}: planned {planned}, real {real}");
+        assert!((0.8..=1.2).contains(&(planned / real)), "{layout}, {bucket}, {name}: planned {planned}, real {real}");
+    }
+}
+
+#[test]
+fn the_open_layout_is_planned_to_within_a_fifth() {
+    for (series, interval, fields, bucket) in
+        [(4, 10, 1, "day"), (12, 60, 5, "day"), (20, 60, 2, "hour"), (90, 300, 1, "day")]
+    {
+        let plan = plan(&[], &format!("--series {series} --interval {interval}s --fields {fields}"));
+        let lines = day(series, interval, |host, second| {
+            let field = |n| format!("usage_{n}={:?}", noise(format!("{host} {second} {n}")) as f64 / 100.0);
+            Vec::from_iter((0..fields).map(field)).join(",")
+        });
+        assert_holds(&plan, "open", bucket, &lines, &[("raw", "ts:ms:*")]);
+    }
+}
+
+#[test]
+fn the_packed_layout_and_rollups_are_planned_to_within_a_fifth_from_a_part_of_a_day() {
+    let lines = day(30, 30, |host, second| {
+        let noise = noise(format!("{host} {second}"));
+        match host % 3 {
+            0 => format!("load={:?},cores=8i", noise as f64 / 100.0),
+            1 => format!("bytes={}i,errors={}i", second * 1000 + noise, second / 5000),
+            _ => format!("ratio={:?},state=\"{}\"", (noise as f64).sqrt(), if noise < 500 { "slow" } else { "ok" }),
+        }
+    });
+    let plan: Value =
+        serde_json::from_str(&plan_of(lines[..lines.len() / 6].concat().as_bytes(), "").succeeded()).unwrap();
+    assert_eq!((&plan["series"], &plan["points_per_second"]), (&30.into(), &1.0.into()));
+    assert_holds(
+        &plan,
+        "packed",
+        "day",
+        &lines,
+        &[("raw", "ts:p:*"), ("rollup 1m", "ts:r:1m:*"), ("rollup 1h", "ts:r:1h:*")],
+    );
+}
+
+#[test]
+fn it_follows_the_retention_leaves_headroom_and_advises_a_bucket() {
+    let advised =
+        |plan: &Value, layout| ["day", "hour"].map(|bucket| choice(plan, layout, bucket)["advised"].is_string());
+    let fast = plan(&[], "--series 1000 --interval 1s");
+    assert_eq!([advised(&fast, "open"), advised(&fast, "packed")], [[false, true], [true, false]]);
+    assert_eq!(advised(&plan(&[], "--series 1000 --interval 1h"), "open"), [true, false]);
+
+    let month = plan(&[("retention.raw", "30d"), ("retention.rollups", "")], "--series 1000 --interval 10s");
+    let (open, figure) = (choice(&month, "open", "day"), |value: &Value| value.as_f64().unwrap());
+    assert_eq!((figure(&open["parts"][0]["bytes"]) / figure(&open["parts"][0]["bytes_per_day"])).round(), 31.0);
+    assert!((0.6..0.7).contains(&(figure(&open["bytes"]) / figure(&open["maxmemory"]))));
+    assert!(!month.to_string().contains("rollup 1m"));
+    let text = run(tidegate(&[]).args(["plan", "--series=10", "--interval=1m"])).succeeded();
+    assert_mentions(&text, &["rollup 1h for 2y", "set maxmemory", "storage.bucket"]);
+}
+
+#[test]
+fn a_sample_gives_one_plan_however_it_was_saved() {
+    let lines: String =
+        (0..50).map(|n| format!("m,host=a value={}.5 {}\n", noise(n), 1_718_150_400 + 10 * n)).collect();
+    let json =
+        |n| format!(r#"{{"metric":"m","host":"a","value":{}.5,"timestamp":{}}}"#, noise(n), 1_718_150_400 + 10 * n);
+    let expected = plan_of(lines.as_bytes(), "--series 9").succeeded();
+    let (windows, json) = (format!("\u{feff}{}", lines.replace('\n', "\r\n")), Vec::from_iter((0..50).map(json)));
+    let reversed = Vec::from_iter(lines.lines().rev()).join("\n");
+    for sample in [
+        gzip(&lines),
+        windows.into(),
+        reversed.into(),
+        json.join("\n").into(),
+        format!("\u{feff} [{}]", json.join(",")).into(),
+    ] {
+        assert_eq!(plan_of(&sample, "--series 9").succeeded(), expected);
+    }
+}
+
+#[test]
+fn a_sample_that_says_too_little_is_explained() {
+    assert_mentions(&plan_of(b"", "").failed(), &["no usable point"]);
+    assert_mentions(&plan_of(b"time;value\n1;2\n", "").failed(), &["line 1"]);
+    assert_mentions(&plan_of(b"m n=1\n", "").failed(), &["--interval"]);
+    assert_mentions(&plan_of(b"m n=1\nbad\n", "--interval 10s").succeeded(), &["guesses", "line 2"]);
+    assert_mentions(&plan_of(b"m n=1\n", "--interval 0s").failed(), &["1ms"]);
+    assert_mentions(&run(tidegate(&[]).args(["plan", "--series=5"])).failed(), &["--interval"]);
+}
