@@ -137,7 +137,7 @@ async fn settle(
         (lease.view(), Vec::from_iter(marks.iter().filter(|mark| faults.iter().all(|(id, _)| *id != mark.id))));
     let roll_up =
         async |mark: &Mark| (mark.id, rollup::update(lease, &view, &config.retention.rollups, mark, day, effort).await);
-    let mut outcomes = stream::iter(sound).map(|mark| roll_up(mark)).buffer_unordered(SERIES_AT_ONCE);
+    let mut outcomes = stream::iter(sound).map(roll_up).buffer_unordered(SERIES_AT_ONCE);
     while let Some((id, outcome)) = outcomes.next().await {
         match outcome {
             Err(fault @ (StoreError::Damaged { .. } | StoreError::WrongType(_))) => faults.push((id, fault)),

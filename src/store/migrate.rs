@@ -75,7 +75,7 @@ async fn move_buckets(
             Layout::Packed => pack(lease, series, bucket).await,
             Layout::Open => unpack(lease, series, bucket).await,
         };
-        let moved = stream::iter(buckets).map(|bucket| one(bucket)).buffer_unordered(BUCKETS_AT_ONCE);
+        let moved = stream::iter(buckets).map(one).buffer_unordered(BUCKETS_AT_ONCE);
         moved.try_fold(0, async |count, any| Ok(count + usize::from(any))).await
     };
     loop {

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::codec::{block, rollup};
 use crate::model::time::{MINUTE, Width};
-use crate::model::{Aggregate, Value, Windows};
+use crate::model::{Aggregate, Value};
 use crate::testing::{batch_of, seeded};
 
 const LINES: &str = "m user=37.2,idle=60i 1718150400000000250\n\

@@ -11,7 +11,7 @@ use super::process::Process;
 use super::{PATIENCE, Signal, free_port, wait_for};
 
 pub struct Redis {
-    process: Process,
+    pub process: Process,
     pub port: u16,
     killed: bool,
     arguments: Vec<String>,
