@@ -68,6 +68,9 @@ pub async fn serve(config: Arc<Config>) -> Result<(), AppError> {
     if let Some(socket) = bind("line.udp", &config.line.udp, udp)? {
         serving.tasks.spawn(listen::serve_udp(serving.clone(), socket, ingest.clone()));
     }
+    if let Some(socket) = bind("statsd.udp", &config.statsd.udp, udp)? {
+        serving.tasks.spawn(listen::serve_statsd(serving.clone(), socket, ingest.clone()));
+    }
     if let Some(listener) = bind("http.listen", &config.http.listen, tcp)? {
         serving.tasks.spawn(http::serve(
             serving.clone(),

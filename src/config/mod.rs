@@ -42,6 +42,8 @@ pub struct Config {
     pub http: Http,
     pub line: Line,
     pub graphite: Graphite,
+    pub statsd: Statsd,
+    pub otlp: Otlp,
     pub storage: Storage,
     pub retention: Retention,
     pub flush: Flush,
@@ -75,6 +77,25 @@ section!(Line {
 });
 
 section!(Graphite { tcp: Optional<Listen> = Optional(None) });
+
+section!(Statsd {
+    udp: Optional<Listen> = Optional(None),
+    interval: Span = Span::seconds(10),
+    max_memory: Size = Size::mib(32),
+});
+
+section!(Otlp { resource_labels: List<String> = List(RESOURCE_LABELS.map(String::from).into()) });
+
+/// They tell senders apart, and stay the same when a process restarts.
+const RESOURCE_LABELS: [&str; 7] = [
+    "host.name",
+    "container.name",
+    "deployment.environment.name",
+    "k8s.cluster.name",
+    "k8s.namespace.name",
+    "k8s.pod.name",
+    "k8s.container.name",
+];
 
 section!(Storage { prefix: Prefix = Prefix("ts".into()), layout: Layout = Layout::Open, bucket: Width = Width::Day });
 
@@ -120,6 +141,7 @@ section!(Limits {
 section!(Query {
     max_points: NonZeroUsize = count::<100_000>(),
     max_series: NonZeroUsize = count::<100_000>(),
+    max_samples: NonZeroUsize = count::<2_000_000>(),
     timeout: Span = Span::seconds(30),
     cache_ttl: Optional<Span> = Optional(None),
 });
@@ -173,6 +195,7 @@ impl Config {
             ("retention.raw", self.retention.raw),
             ("limits.client_timeout", self.limits.client_timeout),
             ("limits.tcp_idle", self.limits.tcp_idle),
+            ("statsd.interval", self.statsd.interval),
             ("query.timeout", self.query.timeout),
         ] {
             require(span.nanos() > 0, setting, "must be more than zero")?;
@@ -207,6 +230,7 @@ impl Config {
             "limits.bodies",
             "must be at least twice limits.body, to hold one body both compressed and unpacked",
         )?;
+        require(self.statsd.max_memory.bytes() >= Size::mib(1).bytes(), "statsd.max_memory", "must be at least 1MiB")?;
         require(queue.bytes() >= Size::mib(1).bytes(), "limits.queue", "must be at least 1MiB")?;
         require(self.spool.max_size.bytes() >= Size::mib(1).bytes(), "spool.max_size", "must be at least 1MiB")?;
         require(

@@ -1,5 +1,6 @@
 //! Reads and unpacks a request's body, within the limit on one body and the budget for all.
 
+use std::fmt::Display;
 use std::io::Read;
 use std::ops::Deref;
 
@@ -16,6 +17,8 @@ use crate::model::excerpt;
 
 /// Unpacked between yields to other tasks.
 const STEP: usize = 64 << 10;
+/// At best, three bytes of snappy stand for 64.
+const SNAPPY_RATIO: usize = 22;
 
 /// Bytes that count against `limits.bodies` until they are dropped.
 #[derive(Default)]
@@ -42,8 +45,11 @@ pub async fn read(api: &Api, request: Request) -> Result<Body, ApiError> {
         match encoding.as_str() {
             "" | "identity" => receive(api, request).await,
             "gzip" | "x-gzip" => unpack(api, "gzip", MultiGzDecoder::new(&*receive(api, request).await?)).await,
+            "snappy" => unpack_snappy(api, &receive(api, request).await?),
+            "zstd" => unpack_zstd(api, &receive(api, request).await?).await,
             other => {
-                let cause = format!("Content-Encoding {} is not supported: use gzip, or none", excerpt(other));
+                let cause =
+                    format!("Content-Encoding {} is not supported: use gzip, snappy, zstd or none", excerpt(other));
                 Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause))
             }
         }
@@ -84,6 +90,29 @@ async fn unpack(api: &Api, format: &str, mut packed: impl Read) -> Result<Body, 
     }
 }
 
+/// The block format, which starts with its unpacked size.
+fn unpack_snappy(api: &Api, packed: &[u8]) -> Result<Body, ApiError> {
+    let invalid = |cause: &dyn Display| ApiError::bad_request(format!("the body is not valid snappy: {cause}"));
+    let (size, mut body) = (snap::raw::decompress_len(packed).map_err(|error| invalid(&error))?, Body::default());
+    check_size(api, size)?;
+    if size > SNAPPY_RATIO * packed.len() {
+        return Err(invalid(&"it is too short for the size that it declares"));
+    }
+    body.reserve(api, size, Some(size))?;
+    body.bytes.resize(size, 0);
+    if !packed.is_empty() {
+        snap::raw::Decoder::new().decompress(packed, &mut body.bytes).map_err(|error| invalid(&error))?;
+    }
+    Ok(body)
+}
+
+async fn unpack_zstd(api: &Api, packed: &[u8]) -> Result<Body, ApiError> {
+    let declared = zstd::zstd_safe::get_frame_content_size(packed).ok().flatten().unwrap_or(0);
+    check_size(api, usize::try_from(declared).unwrap_or(usize::MAX))?;
+    // The decoder's window takes memory only as it fills, and so no more than the body does.
+    unpack(api, "zstd", zstd::Decoder::with_buffer(packed).map_err(ApiError::internal)?).await
+}
+
 fn check_size(api: &Api, bytes: usize) -> Result<(), ApiError> {
     let limit = api.serving.config.limits.body;
     if bytes > limit.bytes() {
@@ -94,9 +123,21 @@ fn check_size(api: &Api, bytes: usize) -> Result<(), ApiError> {
 }
 
 impl Body {
+    /// What a body was turned into.
+    pub fn holding(api: &Api, bytes: &[u8]) -> Result<Self, ApiError> {
+        let mut body = Self::default();
+        body.push(api, bytes, Some(bytes.len())).map(|()| body)
+    }
+
     /// Room is taken as bytes arrive, not as they are declared, so a slow client cannot hold much with little.
     fn push(&mut self, api: &Api, bytes: &[u8], declared: Option<usize>) -> Result<(), ApiError> {
-        let (needed, had) = (self.bytes.len() + bytes.len(), self.room.as_ref().map_or(0, |room| room.num_permits()));
+        self.reserve(api, self.bytes.len() + bytes.len(), declared)?;
+        self.bytes.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn reserve(&mut self, api: &Api, needed: usize, declared: Option<usize>) -> Result<(), ApiError> {
+        let had = self.room.as_ref().map_or(0, |room| room.num_permits());
         check_size(api, needed)?;
         if needed > had {
             let size = (2 * had).min(declared.unwrap_or(api.serving.config.limits.body.bytes())).max(needed);
@@ -108,7 +149,6 @@ impl Body {
             }
             self.bytes.reserve_exact(size - self.bytes.len());
         }
-        self.bytes.extend_from_slice(bytes);
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
 use crate::ingest::Unavailable;
+use crate::model::Reason;
 use crate::query::QueryError;
 use crate::store::StoreError;
 
@@ -28,6 +29,15 @@ impl ApiError {
     /// The one status after which every agent that can send again does.
     pub fn passing(cause: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, cause)
+    }
+
+    /// What a write that ends in this is counted under.
+    pub fn reason(&self) -> Reason {
+        match self.status {
+            StatusCode::SERVICE_UNAVAILABLE => Reason::Overload,
+            StatusCode::PAYLOAD_TOO_LARGE | StatusCode::REQUEST_TIMEOUT => Reason::Limit,
+            _ => Reason::Malformed,
+        }
     }
 
     pub fn internal(cause: impl ToString) -> Self {

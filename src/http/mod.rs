@@ -6,7 +6,9 @@ mod explorer;
 mod guard;
 mod influx;
 mod names;
+mod otlp;
 mod parameters;
+mod prometheus;
 mod read;
 mod reply;
 mod server;
@@ -42,6 +44,7 @@ struct Api {
     /// Budgets in bytes.
     bodies: Arc<Semaphore>,
     replies: Arc<Semaphore>,
+    remote_reads: Semaphore,
 }
 
 type Shared = State<Arc<Api>>;
@@ -50,11 +53,15 @@ pub async fn serve(serving: Serving, listener: TcpListener, ingest: Arc<Ingest>,
     let [bodies, replies] =
         [serving.config.limits.bodies.bytes(), REPLY_BYTES].map(|bytes| Arc::new(Semaphore::new(bytes)));
     let cache = Cache::new(&serving.config, &serving.metrics, &store);
-    let api = Arc::new(Api { serving: serving.clone(), ingest, queries, cache, bodies, replies });
+    let remote_reads = Semaphore::new(prometheus::READS_AT_ONCE);
+    let api = Arc::new(Api { serving: serving.clone(), ingest, queries, cache, bodies, replies, remote_reads });
     let routes = Router::new()
         .route("/v1/samples", post(write::samples))
         .route("/write", post(write::lines))
         .route("/api/v2/write", post(write::lines))
+        .route("/api/v1/write", post(prometheus::write))
+        .route("/api/v1/read", post(prometheus::read))
+        .route("/v1/metrics", post(otlp::export))
         .route("/ping", get(influx::ping))
         .route("/query", get(influx::query).post(influx::query))
         .route("/v1/query", get(read::points))

@@ -10,21 +10,21 @@ use super::parameters::Parameters;
 use super::{Api, ApiError, Shared, body};
 use crate::config::OnSkew;
 use crate::ingest::{Delivery, Origin, Receipt};
+use crate::model::excerpt;
 use crate::model::time::Unit;
-use crate::model::{Reason, excerpt};
 use crate::protocol::json::JsonParser;
 use crate::protocol::line::LineParser;
 use crate::telemetry::Protocol;
 
 /// A write whose body has been read.
-struct Write {
-    body: body::Body,
+pub struct Write {
+    pub body: body::Body,
     precision: Option<Unit>,
-    origin: Origin,
+    pub origin: Origin,
 }
 
 impl Write {
-    async fn read(api: &Api, request: Request, protocol: Protocol) -> Result<Self, ApiError> {
+    pub async fn read(api: &Api, request: Request, protocol: Protocol) -> Result<Self, ApiError> {
         let read = async {
             let parameters = Parameters::of(request.uri());
             let on_skew = parameters.read("on_skew", |text| match text {
@@ -32,19 +32,15 @@ impl Write {
                 "reject" => Ok(OnSkew::Reject),
                 _ => Err(format!("{} is neither correct nor reject", excerpt(text))),
             })?;
-            let on_skew = on_skew.unwrap_or(api.serving.config.clock.on_skew);
+            // Remote write carries history, which must not be moved to the present.
+            let usual =
+                if protocol == Protocol::REMOTE_WRITE { OnSkew::Reject } else { api.serving.config.clock.on_skew };
+            let on_skew = on_skew.unwrap_or(usual);
             let origin = Origin { protocol, delivery: Delivery::Request, on_skew };
             Ok(Self { precision: parameters.get("precision")?, origin, body: body::read(api, request).await? })
         };
         // How many points it held is unknown, so it counts as one.
-        read.await.inspect_err(|error: &ApiError| {
-            let reason = match error.status {
-                StatusCode::SERVICE_UNAVAILABLE => Reason::Overload,
-                StatusCode::PAYLOAD_TOO_LARGE | StatusCode::REQUEST_TIMEOUT => Reason::Limit,
-                _ => Reason::Malformed,
-            };
-            api.serving.metrics.refuse(protocol, reason, 1, &error.cause);
-        })
+        read.await.inspect_err(|error: &ApiError| api.serving.metrics.refuse(protocol, error.reason(), 1, &error.cause))
     }
 }
 
@@ -68,11 +64,11 @@ pub async fn samples(State(api): Shared, request: Request) -> Result<Response, A
     })
 }
 
-fn answer(receipt: &Receipt, reply: impl IntoResponse) -> Response {
+pub fn answer(receipt: &Receipt, reply: impl IntoResponse) -> Response {
     ((receipt.corrected > 0).then_some([("x-tidegate-corrected", receipt.corrected)]), reply).into_response()
 }
 
-fn refusal(receipt: &Receipt, summary: &str) -> Response {
+pub fn refusal(receipt: &Receipt, summary: &str) -> Response {
     #[derive(Serialize)]
     struct Refused<'a> {
         error: String,

@@ -14,6 +14,7 @@ mod pacer;
 mod queue;
 mod quota;
 mod skewed;
+pub mod statsd;
 
 use std::sync::Arc;
 use std::time::Duration;

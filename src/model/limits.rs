@@ -11,3 +11,7 @@ pub const STRING_BYTES: usize = 64 * 1024;
 pub const LABELS: usize = 128;
 pub const FIELDS: usize = 2048;
 pub const JSON_DEPTH: usize = 16;
+/// In one histogram or summary.
+pub const BUCKETS: usize = 512;
+/// The series' names of all the points of one request, in bytes.
+pub const SPELLED_BYTES: usize = 1 << 30;

@@ -2,6 +2,7 @@
 
 mod batch;
 mod columns;
+pub mod exposed;
 pub mod limits;
 mod matcher;
 mod number;
@@ -16,10 +17,10 @@ pub mod wire;
 
 pub use batch::{Batch, Draft, Point};
 pub use columns::{Cell, Columns};
-pub use matcher::{MatchKind, Matcher};
+pub use matcher::{MatchKind, Matcher, MatcherError};
 pub use number::Number;
 pub use refusal::{Invalid, Reason, Refusal, excerpt};
-pub use series::{Label, SHARDS, Series, SeriesId, Shard};
+pub use series::{Label, RawLabel, SHARDS, Series, SeriesId, Shard};
 pub use shape::Shape;
 pub use summary::{Aggregate, Summary};
 pub use value::{STALE_BITS, Value};

@@ -8,6 +8,8 @@ pub enum Reason {
     Malformed,
     Limit,
     Skew,
+    /// It is valid, but of a kind that is not stored.
+    Unsupported,
     /// Its bucket had passed its retention by the time it could be written.
     Expired,
     /// Its key holds something that is not tidegate's.
@@ -23,10 +25,11 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Malformed,
         Self::Limit,
         Self::Skew,
+        Self::Unsupported,
         Self::Expired,
         Self::WrongType,
         Self::Overload,
@@ -40,6 +43,7 @@ impl Reason {
             Self::Malformed => "malformed",
             Self::Limit => "limit",
             Self::Skew => "skew",
+            Self::Unsupported => "unsupported",
             Self::Expired => "expired",
             Self::WrongType => "wrong_type",
             Self::Overload => "overload",
@@ -78,6 +82,8 @@ pub enum Invalid {
     EmptyLabel(String),
     #[error("label {0} appears twice")]
     DuplicateLabel(String),
+    #[error("a name or label is not UTF-8")]
+    Encoding,
     #[error("there is no field")]
     NoField,
     #[error("a {0} name is longer than the limit of {limit} bytes", limit = limits::NAME_BYTES)]
@@ -95,7 +101,9 @@ pub enum Invalid {
 impl Invalid {
     pub fn at(self, position: u32) -> Refusal {
         let reason = match self {
-            Self::EmptyName(_) | Self::EmptyLabel(_) | Self::DuplicateLabel(_) | Self::NoField => Reason::Malformed,
+            Self::EmptyName(_) | Self::EmptyLabel(_) | Self::DuplicateLabel(_) | Self::Encoding | Self::NoField => {
+                Reason::Malformed
+            }
             Self::LongName(_) | Self::LongSeries | Self::LongString(_) | Self::ManyLabels | Self::ManyFields => {
                 Reason::Limit
             }

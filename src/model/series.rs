@@ -14,6 +14,9 @@ use super::{Invalid, excerpt, limits};
 
 pub type Label<'a> = (Cow<'a, str>, Cow<'a, str>);
 
+/// A label that is not yet known to be UTF-8.
+pub type RawLabel<'a> = (&'a [u8], &'a [u8]);
+
 /// Part of the stored format.
 pub const SHARDS: usize = 32;
 
@@ -84,6 +87,36 @@ impl Series {
         Ok(Self::from_text(&text))
     }
 
+    /// Sets `text` to a series' canonical text. Checking UTF-8 once for the whole is much quicker than for each part.
+    #[inline]
+    pub fn spell(text: &mut String, metric: &[u8], labels: &mut [RawLabel]) -> Result<(), Invalid> {
+        text.clear();
+        // Byte by byte, as most names differ in their first.
+        labels.sort_unstable_by(|a, b| a.0.iter().cmp(b.0));
+        let fits = |name: &[u8]| (1..=limits::NAME_BYTES).contains(&name.len());
+        let mut bytes = std::mem::take(text).into_bytes();
+        let usual = fits(metric) && labels.len() <= limits::LABELS && labels.is_sorted_by(|a, b| a.0 != b.0) && {
+            push_escaped_bytes(&mut bytes, metric);
+            labels.iter().all(|&(name, value)| {
+                fits(name) && (1..=limits::SERIES_BYTES).contains(&value.len()) && {
+                    bytes.push(b',');
+                    push_escaped_bytes(&mut bytes, name);
+                    bytes.push(b'=');
+                    push_escaped_bytes(&mut bytes, value);
+                    bytes.len() <= limits::SERIES_BYTES
+                }
+            })
+        };
+        if usual {
+            *text = String::from_utf8(bytes).map_err(|_| Invalid::Encoding)?;
+            return Ok(());
+        }
+        // The ordinary way, which can say what is wrong.
+        let checked = |bytes| str::from_utf8(bytes).map(Cow::Borrowed).map_err(|_| Invalid::Encoding);
+        let labels = labels.iter().map(|&(name, value)| Ok((checked(name)?, checked(value)?)));
+        write_canonical(text, &checked(metric)?, &mut labels.collect::<Result<Vec<_>, _>>()?)
+    }
+
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -136,6 +169,16 @@ fn push_escaped(out: &mut String, text: &str) {
         rest = &rest[at + 1..];
     }
     out.push_str(rest);
+}
+
+#[inline]
+fn push_escaped_bytes(out: &mut Vec<u8>, mut rest: &[u8]) {
+    while let Some(at) = rest.iter().position(|&byte| RESERVED[usize::from(byte)]) {
+        out.extend_from_slice(&rest[..at]);
+        out.extend_from_slice(percent_encode_byte(rest[at]).as_bytes());
+        rest = &rest[at + 1..];
+    }
+    out.extend_from_slice(rest);
 }
 
 pub(super) fn check_name(kind: &'static str, name: &str) -> Result<(), Invalid> {
@@ -218,6 +261,9 @@ mod tests {
         fn names_come_back_from_the_text((metric, labels) in any_series()) {
             let mut given: Vec<Label> = labels.iter().rev().map(|(k, v)| (k.into(), v.into())).collect();
             let series = Series::new(&metric, &mut given).unwrap();
+            let (mut text, raw) = (String::new(), labels.iter().rev().map(|(k, v)| (k.as_bytes(), v.as_bytes())));
+            Series::spell(&mut text, metric.as_bytes(), &mut raw.collect::<Vec<_>>()).unwrap();
+            prop_assert_eq!(text, series.text());
             prop_assert_eq!(series.metric(), metric);
             prop_assert_eq!(series.labels().collect::<Vec<_>>(), given);
         }

@@ -2,6 +2,7 @@
 //!
 //! This file walks between samples, and `serde_json` reads each one, so memory does not grow with their number.
 
+mod collectd;
 mod explain;
 mod layout;
 mod sample;
@@ -28,6 +29,19 @@ pub struct JsonParser<'a> {
     array: Option<Array>,
     /// An offset, and the number of its line: messages count on from the last one.
     counted: (usize, usize),
+    /// The bytes of the first line that came before `input`.
+    indent: usize,
+    /// Where the sample last read starts, or the fault that was found in its place.
+    last_start: usize,
+}
+
+/// A place between samples, from which another parser can go on with more input.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bookmark {
+    position: u32,
+    array: Option<Array>,
+    lines: usize,
+    indent: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +64,26 @@ type Step = Result<Result<(), Refusal>, Break>;
 
 impl<'a> JsonParser<'a> {
     pub fn new(input: &'a [u8], precision: Option<Unit>) -> Self {
-        Self { input, precision, at: 0, position: 0, array: None, counted: (0, 1) }
+        Self::resume(input, precision, Bookmark::default())
+    }
+
+    /// `input` starts with what was unread at the bookmark.
+    pub fn resume(input: &'a [u8], precision: Option<Unit>, bookmark: Bookmark) -> Self {
+        let Bookmark { position, array, lines, indent } = bookmark;
+        Self { input, precision, at: 0, position, array, counted: (0, lines + 1), indent, last_start: 0 }
+    }
+
+    pub fn bookmark(&mut self) -> Bookmark {
+        let (array, indent) = (self.array.map(|array| Array { start: 0, ..array }), self.column_of(self.at) - 1);
+        Bookmark { position: self.position, array, lines: self.line_of(self.at) - 1, indent }
+    }
+
+    pub fn unread(&self) -> usize {
+        self.input.len() - self.at
+    }
+
+    pub fn last_line(&mut self) -> usize {
+        self.line_of(self.last_start)
     }
 
     /// Moves to the start of the next sample, if there is one.
@@ -111,6 +144,7 @@ impl<'a> JsonParser<'a> {
             self.pass(start, text)?;
         }
         Ok(match parsed {
+            Some(Ok(members)) if members.has("dsnames") => collectd::add(text, batch, self.position),
             Some(Ok(members)) => sample::add(&members, self.precision, batch, self.position),
             Some(Err(error)) => Err(Refusal::malformed(self.position, explain::unreadable(text, &error))),
             None => Err(Refusal::new(self.position, Reason::Limit, explain::too_long(text))),
@@ -182,9 +216,13 @@ impl<'a> JsonParser<'a> {
         if rest.is_empty() {
             return Break { reason: Reason::Malformed, cause: format!("the JSON is cut short at line {line}") };
         }
-        let column = at - memrchr(b'\n', &self.input[..at]).map_or(0, |newline| newline + 1) + 1;
+        let column = self.column_of(at);
         let cause = format!("{what} at line {line}, column {column}: {}", explain::show_with_hint(rest));
         Break { reason: Reason::Malformed, cause }
+    }
+
+    fn column_of(&self, at: usize) -> usize {
+        memrchr(b'\n', &self.input[..at]).map_or(self.indent + at + 1, |newline| at - newline)
     }
 
     fn line_of(&mut self, at: usize) -> usize {
@@ -216,6 +254,7 @@ impl Parser for JsonParser<'_> {
     fn next(&mut self, batch: &mut Batch) -> Option<Result<(), Refusal>> {
         let start = self.seek().transpose()?;
         self.position = self.position.saturating_add(1);
+        self.last_start = *start.as_ref().unwrap_or(&layout::skip_space(self.input, self.at));
         let step = start.and_then(|start| {
             Ok(self.read(start, batch)?.map_err(|mut refusal| {
                 if let line @ 2.. = self.line_of(start) {

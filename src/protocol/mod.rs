@@ -1,10 +1,16 @@
 //! Bytes to points. One module for each protocol, and none does I/O.
 
+mod allowance;
 pub mod graphite;
 pub mod json;
 pub mod line;
+pub mod otlp;
+mod protobuf;
+pub mod remote_read;
+pub mod remote_write;
+pub mod statsd;
 #[cfg(test)]
-mod testing;
+pub mod testing;
 mod text;
 
 use crate::model::{Batch, Refusal};

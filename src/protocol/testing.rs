@@ -78,6 +78,18 @@ pub fn jumble(pieces: &'static [&'static [u8]], most: usize) -> impl Strategy<Va
     prop::collection::vec(prop::sample::select(pieces), 0..most).prop_map(|pieces| pieces.concat())
 }
 
+/// One of `inputs`, with a few bytes changed, added or removed.
+pub fn mutated(inputs: Vec<Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
+    let edits = prop::collection::vec(any::<(prop::sample::Index, bool, Option<u8>)>(), 1..4);
+    (prop::sample::select(inputs), edits).prop_map(|(mut input, edits)| {
+        for (place, removes, byte) in edits {
+            let at = place.index(input.len());
+            input.splice(at..at + usize::from(removes), byte);
+        }
+        input
+    })
+}
+
 /// Checks that `unit` repeated costs about as much in one input as in 32 short ones. Quadratic work would cost 32
 /// times as much; the margin and the further tries are for a busy machine.
 #[track_caller]

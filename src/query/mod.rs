@@ -2,6 +2,7 @@
 
 mod cache;
 mod cursor;
+mod exposed;
 mod listing;
 mod names;
 mod page;
@@ -54,6 +55,8 @@ pub enum Resolution {
 pub enum QueryError {
     #[error("more than query.max_series = {0} series match: add a matcher, or shorten the range")]
     TooManySeries(usize),
+    #[error("more than query.max_samples = {0} samples match: add a matcher, or shorten the range")]
+    TooManySamples(usize),
     #[error("the query took longer than query.timeout = {0}: add a matcher, shorten the range or lower the limit")]
     TooSlow(Span),
     #[error("parameter field is needed, as there are several: {0}, {1}...")]

@@ -27,10 +27,23 @@ impl Protocol {
     pub const LINE_TCP: Self = Self("line_tcp");
     pub const LINE_UDP: Self = Self("line_udp");
     pub const GRAPHITE: Self = Self("graphite");
+    pub const STATSD: Self = Self("statsd");
+    pub const REMOTE_WRITE: Self = Self("remote_write");
+    pub const OTLP: Self = Self("otlp");
     /// Replayed from disk.
     pub const SPOOL: Self = Self("spool");
 
-    const ALL: &[Self] = &[Self::JSON, Self::LINE_HTTP, Self::LINE_TCP, Self::LINE_UDP, Self::GRAPHITE, Self::SPOOL];
+    const ALL: &[Self] = &[
+        Self::JSON,
+        Self::LINE_HTTP,
+        Self::LINE_TCP,
+        Self::LINE_UDP,
+        Self::GRAPHITE,
+        Self::STATSD,
+        Self::REMOTE_WRITE,
+        Self::OTLP,
+        Self::SPOOL,
+    ];
 }
 
 /// Why a client was turned away before anything of its input was read.
@@ -54,6 +67,7 @@ pub struct Metrics {
     pub stored: IntCounterVec,
     pub spooled: IntCounterVec,
     pub corrected: IntCounterVec,
+    pub exemplars_dropped: IntCounter,
     pub clock_skew: Histogram,
     pub point_lag: Histogram,
     pub queue_bytes: IntGauge,
@@ -108,6 +122,7 @@ impl Metrics {
             stored: counters("points_stored_total", &["protocol"], "Points that Redis has confirmed.")?,
             spooled: counters("points_spooled_total", &["protocol"], "Points written to the spool.")?,
             corrected: counters("points_corrected_total", &["protocol"], "Points moved to the server's time.")?,
+            exemplars_dropped: counter("exemplars_dropped_total", "Exemplars, which are not stored.")?,
             clock_skew: histogram("clock_skew_seconds", AGES, "How far a wrong timestamp was from now.")?,
             point_lag: histogram("point_lag_seconds", AGES, "Age on arrival of points kept as sent.")?,
             queue_bytes: gauge("queue_bytes", "Memory held by points that wait for Redis.")?,

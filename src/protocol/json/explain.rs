@@ -55,6 +55,7 @@ fn hint(line: &[u8]) -> Option<&'static str> {
         [0x1f, 0x8b, ..] => "this looks like gzip, which needs Content-Encoding: gzip",
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, _, 0, ..] | [0] => "this looks like UTF-16: save it as UTF-8",
         [b'\'', ..] => "JSON takes double quotes",
+        _ if line.starts_with(b"PUTVAL ") => r#"collectd needs Format "JSON""#,
         _ if line.starts_with(b"NaN") || line.starts_with(b"Inf") => {
             r#"write {"float":"NaN"}, {"float":"+Inf"} or {"float":"-Inf"}"#
         }

@@ -132,6 +132,10 @@ fn label_list<'a>(labels: &'a Members, host: Option<Member<'a>>) -> Result<Vec<L
 }
 
 impl Members<'_> {
+    pub fn has(&self, key: &str) -> bool {
+        self.0.iter().any(|(name, _)| name == key)
+    }
+
     fn each(&self, kind: &'static str) -> impl Iterator<Item = Member<'_>> {
         self.0.iter().map(move |(name, raw)| Member { kind, name, raw })
     }

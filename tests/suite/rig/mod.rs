@@ -28,7 +28,7 @@ pub use rustix::process::Signal;
 
 pub use self::authority::Authority;
 pub use self::daemon::{Daemon, Settings, tidegate};
-pub use self::http::{encode, fleet, gzip};
+pub use self::http::{Reply, encode, fleet, gzip};
 pub use self::points::{Point, assert_same_points};
 pub use self::process::{Finished, Process, free_port, python, run};
 pub use self::redis::Redis;

@@ -1,0 +1,78 @@
+//! Prometheus's remote write and remote read.
+
+use axum::extract::{Request, State};
+use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+
+use super::write::{Write, answer, refusal};
+use super::{ApiError, Shared, body, read};
+use crate::model::{Reason, excerpt};
+use crate::protocol::remote_read;
+use crate::protocol::remote_write::{Version, WriteRequest};
+use crate::telemetry::Protocol;
+
+/// Each holds its whole reply in memory.
+pub const READS_AT_ONCE: usize = 4;
+const PROTOCOL: Protocol = Protocol::REMOTE_WRITE;
+const NO_HISTOGRAMS: &str = "native histograms are not stored: scrape them as classic histograms";
+
+pub async fn write(State(api): Shared, request: Request) -> Result<Response, ApiError> {
+    let metrics = &api.serving.metrics;
+    let count = |error: &ApiError| metrics.refuse(PROTOCOL, Reason::Malformed, 1, &error.cause);
+    let version = version(&body::header(request.headers(), CONTENT_TYPE)).inspect_err(count)?;
+    let Write { body, origin, .. } = Write::read(&api, snappy_by_default(request), PROTOCOL).await?;
+    let damaged = |damage| ApiError::bad_request(format!("the body is not a remote write request: {damage}"));
+    let request = WriteRequest::new(&body, version).map_err(damaged).inspect_err(count)?;
+
+    let mut receipt = api.ingest.write(request.parser(), body.len(), origin).await?;
+    metrics.exemplars_dropped.inc_by(request.exemplars as u64);
+    if request.histograms > 0 {
+        metrics.refuse(PROTOCOL, Reason::Unsupported, request.histograms, NO_HISTOGRAMS);
+        // Version 2.0 forbids a success here. In 1.0, a failure would have the sender count its samples as lost too.
+        if version == Version::Two {
+            receipt.rejected += request.histograms;
+            receipt.errors.push(NO_HISTOGRAMS.into());
+        }
+    }
+    let written = (version == Version::Two).then_some([
+        ("x-prometheus-remote-write-samples-written", receipt.accepted),
+        ("x-prometheus-remote-write-histograms-written", 0),
+        ("x-prometheus-remote-write-exemplars-written", 0),
+    ]);
+    let reply = match receipt.rejected {
+        0 => answer(&receipt, StatusCode::NO_CONTENT),
+        _ => refusal(&receipt, "partial write"),
+    };
+    Ok((written, reply).into_response())
+}
+
+pub async fn read(State(api): Shared, request: Request) -> Result<Response, ApiError> {
+    let body = body::read(&api, snappy_by_default(request)).await?;
+    let _turn = api.remote_reads.acquire().await;
+    let (mut reply, mut samples) = (Vec::new(), 0);
+    for query in remote_read::read_request(&body).map_err(ApiError::bad_request)? {
+        remote_read::put_result(&mut reply, api.queries.exposed(&query, &mut samples).await?);
+    }
+    let mut packed = snap::raw::Encoder::new().compress_vec(&reply).map_err(ApiError::internal)?;
+    packed.shrink_to_fit();
+    Ok(([(CONTENT_ENCODING, "snappy")], read::budgeted(&api, "application/x-protobuf", packed)?).into_response())
+}
+
+/// As Prometheus assumes, and so some senders do.
+fn snappy_by_default(mut request: Request) -> Request {
+    request.headers_mut().entry(CONTENT_ENCODING).or_insert(HeaderValue::from_static("snappy"));
+    request
+}
+
+fn version(content_type: &str) -> Result<Version, ApiError> {
+    let message = content_type.split(';').find_map(|parameter| parameter.trim().strip_prefix("proto="));
+    match message.map(|message| message.trim_matches('"')) {
+        None | Some("prometheus.writerequest") => Ok(Version::One),
+        Some("io.prometheus.write.v2.request") => Ok(Version::Two),
+        Some(other) => {
+            let cause = format!("the message {} is neither remote write 1.0 nor 2.0", excerpt(other));
+            Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause))
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Turns OTLP's JSON into its protobuf, in one pass, so that there is one reader of what they mean.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD_PAD_INDIFFERENT, URL_SAFE_PAD_INDIFFERENT};
+use serde::Deserialize;
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+use crate::model::excerpt;
+use crate::protocol::protobuf::{Field, put, put_message};
+
+/// The fields that are read, by name and number. The others are skipped, as the specification asks.
+type Schema = [(&'static str, u64, Type)];
+
+#[derive(Clone, Copy)]
+enum Type {
+    Message(&'static Schema),
+    List(&'static Type),
+    Text,
+    Base64,
+    Flag,
+    Varint,
+    Temporality,
+    Signed,
+    Unsigned,
+    Double,
+}
+
+use Type::{Base64, Double, Flag, List, Message, Signed, Temporality, Text, Unsigned, Varint};
+
+static REQUEST: [(&str, u64, Type); 1] = [("resourceMetrics", 1, List(&Message(RESOURCE_METRICS)))];
+const RESOURCE_METRICS: &Schema = &[
+    ("resource", 1, Message(&[("attributes", 1, PAIRS)])),
+    ("scopeMetrics", 2, List(&Message(&[("metrics", 2, List(&Message(METRIC)))]))),
+];
+const METRIC: &Schema = &[
+    ("name", 1, Text),
+    ("unit", 3, Text),
+    ("gauge", 5, Message(&[NUMBERS])),
+    ("sum", 7, Message(&[NUMBERS, TEMPORALITY, ("isMonotonic", 3, Flag)])),
+    ("histogram", 9, Message(&[("dataPoints", 1, List(&Message(HISTOGRAM))), TEMPORALITY])),
+    ("exponentialHistogram", 10, Message(&[("dataPoints", 1, COUNTED)])),
+    ("summary", 11, Message(&[("dataPoints", 1, List(&Message(SUMMARY)))])),
+];
+const NUMBERS: (&str, u64, Type) = ("dataPoints", 1, List(&Message(NUMBER)));
+const TEMPORALITY: (&str, u64, Type) = ("aggregationTemporality", 2, Temporality);
+const COUNTED: Type = List(&Message(&[]));
+const NUMBER: &Schema = &[
+    ("timeUnixNano", 3, Unsigned),
+    ("asDouble", 4, Double),
+    ("exemplars", 5, COUNTED),
+    ("asInt", 6, Signed),
+    ("attributes", 7, PAIRS),
+    ("flags", 8, Varint),
+];
+const HISTOGRAM: &Schema = &[
+    ("timeUnixNano", 3, Unsigned),
+    ("count", 4, Unsigned),
+    ("sum", 5, Double),
+    ("bucketCounts", 6, List(&Unsigned)),
+    ("explicitBounds", 7, List(&Double)),
+    ("exemplars", 8, COUNTED),
+    ("attributes", 9, PAIRS),
+    ("flags", 10, Varint),
+];
+const SUMMARY: &Schema = &[
+    ("timeUnixNano", 3, Unsigned),
+    ("count", 4, Unsigned),
+    ("sum", 5, Double),
+    ("quantileValues", 6, List(&Message(&[("quantile", 1, Double), ("value", 2, Double)]))),
+    ("attributes", 7, PAIRS),
+    ("flags", 8, Varint),
+];
+const PAIRS: Type = List(&PAIR);
+static PAIR: Type = Message(&[("key", 1, Text), ("value", 2, Message(&ANY))]);
+static ANY: [(&str, u64, Type); 7] = [
+    ("stringValue", 1, Text),
+    ("boolValue", 2, Flag),
+    ("intValue", 3, Varint),
+    ("doubleValue", 4, Double),
+    ("arrayValue", 5, Message(&[("values", 1, List(&Message(&ANY)))])),
+    ("kvlistValue", 6, Message(&[("values", 1, List(&PAIR))])),
+    ("bytesValue", 7, Base64),
+];
+
+/// The result is at most five times as long as `json`, which may be several requests, one after the other.
+pub fn to_protobuf(json: &[u8]) -> Result<Vec<u8>, serde_json::Error> {
+    let (json, mut out) = (json.strip_prefix(b"\xef\xbb\xbf").unwrap_or(json), Vec::new());
+    let mut input = serde_json::Deserializer::from_slice(json);
+    loop {
+        let members = input.deserialize_map(Members { out: &mut out, schema: &REQUEST })?;
+        if members.known == 0 && members.skipped > 0 {
+            return Err(Error::custom("it has no resourceMetrics"));
+        }
+        if input.end().is_ok() {
+            return Ok(out);
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Borrowed<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// Writes the members of an object.
+struct Members<'o> {
+    out: &'o mut Vec<u8>,
+    schema: &'static Schema,
+}
+
+#[derive(Default)]
+struct Seen {
+    known: usize,
+    skipped: usize,
+}
+
+impl<'de> Visitor<'de> for Members<'_> {
+    type Value = Seen;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Seen, M::Error> {
+        let mut seen = Seen::default();
+        while let Some(Borrowed(key)) = map.next_key()? {
+            // Protobuf's own JSON also allows snake_case.
+            let letters = || key.bytes().filter(|&byte| byte != b'_').map(|byte| byte.to_ascii_lowercase());
+            let is_key = |name: &str| letters().eq(name.bytes().map(|byte| byte.to_ascii_lowercase()));
+            if let Some(&(name, number, kind)) = self.schema.iter().find(|(name, ..)| is_key(name)) {
+                map.next_value_seed(Member { out: self.out, name, number, kind })?;
+                seen.known += 1;
+            } else {
+                map.next_value::<IgnoredAny>()?;
+                seen.skipped += 1;
+            }
+        }
+        Ok(seen)
+    }
+}
+
+/// Writes one value as a field.
+struct Member<'o> {
+    out: &'o mut Vec<u8>,
+    name: &'static str,
+    number: u64,
+    kind: Type,
+}
+
+impl<'de> DeserializeSeed<'de> for Member<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
+        input.deserialize_option(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Member<'_> {
+    type Value = ();
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "an array for {}", self.name)
+    }
+
+    fn visit_none<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
+        match self.kind {
+            List(&kind) => input.deserialize_seq(Self { kind, ..self }),
+            Message(schema) => {
+                put_message(self.out, self.number, |out| input.deserialize_map(Members { out, schema })).map(drop)
+            }
+            _ => {
+                let (name, raw) = (self.name, <&RawValue>::deserialize(input)?.get());
+                self.put_scalar(raw).ok_or_else(|| Error::custom(format!("{name} cannot be {}", excerpt(raw))))
+            }
+        }
+    }
+
+    fn visit_seq<S: SeqAccess<'de>>(self, mut items: S) -> Result<(), S::Error> {
+        let Self { out, name, number, kind } = self;
+        while items.next_element_seed(Member { out, name, number, kind })?.is_some() {}
+        Ok(())
+    }
+}
+
+impl Member<'_> {
+    /// A number may be in quotes or not, and none passes through a float.
+    fn put_scalar(self, raw: &str) -> Option<()> {
+        let quoted = raw.starts_with('"');
+        let (text, decoded) =
+            (if quoted { serde_json::from_str::<Borrowed>(raw).ok()?.0 } else { raw.into() }, &mut Vec::new());
+        let field = match (self.kind, &*text) {
+            (Text, _) if quoted => Field::Bytes(text.as_bytes()),
+            (Base64, text) if quoted => {
+                *decoded = STANDARD_PAD_INDIFFERENT.decode(text).or(URL_SAFE_PAD_INDIFFERENT.decode(text)).ok()?;
+                Field::Bytes(decoded)
+            }
+            (Flag, text) => Field::Varint(text.parse::<bool>().ok()?.into()),
+            (Temporality, "AGGREGATION_TEMPORALITY_UNSPECIFIED") => Field::Varint(0),
+            (Temporality, "AGGREGATION_TEMPORALITY_DELTA") => Field::Varint(1),
+            (Temporality, "AGGREGATION_TEMPORALITY_CUMULATIVE") => Field::Varint(2),
+            (Temporality | Varint, text) => Field::Varint(text.parse::<i64>().ok()? as u64),
+            (Signed, text) => Field::Fixed64(text.parse::<i64>().ok()? as u64),
+            (Unsigned, text) => Field::Fixed64(text.parse().ok()?),
+            (Double, text) => Field::Fixed64(text.parse::<f64>().ok()?.to_bits()),
+            _ => return None,
+        };
+        put(self.out, self.number, field);
+        Some(())
+    }
+}

@@ -1,0 +1,49 @@
+//! Prometheus's names for OpenTelemetry's metrics and attributes.
+
+use std::borrow::Cow;
+
+#[rustfmt::skip]
+const UNITS: &[(&str, &str)] = &[
+    ("d", "days"), ("h", "hours"), ("min", "minutes"), ("s", "seconds"),
+    ("ms", "milliseconds"), ("us", "microseconds"), ("ns", "nanoseconds"),
+    ("By", "bytes"), ("KiBy", "kibibytes"), ("MiBy", "mebibytes"), ("GiBy", "gibibytes"), ("TiBy", "tibibytes"),
+    ("KBy", "kilobytes"), ("MBy", "megabytes"), ("GBy", "gigabytes"), ("TBy", "terabytes"),
+    ("m", "meters"), ("V", "volts"), ("A", "amperes"), ("J", "joules"), ("W", "watts"), ("g", "grams"),
+    ("Cel", "celsius"), ("Hz", "hertz"), ("%", "percent"), ("1", ""),
+];
+const PERIODS: &[(&str, &str)] =
+    &[("s", "second"), ("m", "minute"), ("h", "hour"), ("d", "day"), ("w", "week"), ("mo", "month"), ("y", "year")];
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != ':').filter(|word| !word.is_empty())
+}
+
+/// A unit in words. One in braces only says what is counted, and has none.
+fn spell(unit: &str, table: &[(&str, &str)]) -> String {
+    let unit = if unit.contains(['{', '}']) { "" } else { unit.trim() };
+    let known = table.iter().find(|(symbol, _)| *symbol == unit);
+    Vec::from_iter(words(known.map_or(unit, |(_, word)| word))).join("_")
+}
+
+/// `ending` becomes the last word. `None` if nothing of the name is left.
+pub fn metric(name: &str, unit: &str, ending: Option<&str>) -> Option<String> {
+    let (amount, period) = unit.split_once('/').unwrap_or((unit, ""));
+    let (amount, period) = (spell(amount, UNITS), spell(period, PERIODS));
+    let mut all = Vec::from_iter(words(name));
+    all.first()?;
+    all.retain(|&word| Some(word) != ending);
+    let lacks = |unit: &str| !unit.is_empty() && !words(name).any(|word| word == unit);
+    all.extend(lacks(&amount).then_some(&*amount));
+    all.extend(lacks(&period).then_some(["per", &*period]).into_iter().flatten());
+    all.extend(ending);
+    let name = all.join("_");
+    Some(if name.starts_with(|c: char| c.is_ascii_digit()) { format!("_{name}") } else { name })
+}
+
+pub fn label(key: &str) -> Cow<'_, str> {
+    let lead = if key.starts_with(|c: char| c.is_ascii_digit()) { "key_" } else { "" };
+    match lead.is_empty() && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        true => key.into(),
+        false => lead.chars().chain(key.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })).collect(),
+    }
+}

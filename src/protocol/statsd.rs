@@ -1,0 +1,194 @@
+//! StatsD and DogStatsD: `name:1|c|@0.5|#tag:value`. These are events to be added up, and not yet points.
+
+use super::text::{Line, Lines};
+use crate::model::{Label, Reason, Refusal, Series, excerpt, limits, time};
+
+/// It keeps apart a counter and a gauge of one name.
+const TYPE_LABEL: &str = "metric_type";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event<'a> {
+    pub series: Series,
+    pub measure: Measure<'a>,
+    /// How many events it stands for, if its sender samples them.
+    pub weight: f64,
+    /// Only counters and gauges may have one.
+    pub time: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Measure<'a> {
+    Count(f64),
+    Level(f64),
+    Change(f64),
+    Member(&'a str),
+    Timings(Vec<f64>),
+}
+
+pub fn events(datagram: &[u8]) -> impl Iterator<Item = Result<Event<'_>, Refusal>> {
+    Lines::new(datagram).map(|line| line.and_then(|line| read(line).map_err(|refusal| line.quoted_in(refusal))))
+}
+
+fn read(Line { number, text }: Line<'_>) -> Result<Event<'_>, Refusal> {
+    let malformed = |cause: &str| Refusal::malformed(number, cause);
+    if text.starts_with("_e{") || text.starts_with("_sc|") {
+        return Err(Refusal::new(number, Reason::Unsupported, "events and service checks are not stored"));
+    }
+    let mut sections = text.split('|').map(str::trim_ascii);
+    let (Some((name, values)), Some(kind)) = (sections.next().and_then(|head| head.split_once(':')), sections.next())
+    else {
+        return Err(malformed("a line is name:value|type"));
+    };
+
+    // Telegraf's clients put tags in the name, as line protocol does.
+    let mut in_name = name.trim_ascii().split(',');
+    let metric = in_name.next().unwrap_or_default();
+    let mut tags = Vec::from_iter(in_name.filter_map(|tag| read_tag(tag, '=')));
+    let (mut weight, mut time, mut is_datadog) = (1.0, None, false);
+    for section in sections.filter(|section| !section.is_empty()) {
+        if let Some(rate) = section.strip_prefix('@') {
+            let rate = finite(rate).filter(|rate| (f64::EPSILON..=1.0).contains(rate));
+            weight = 1.0 / rate.ok_or_else(|| malformed("a sample rate is above 0 and at most 1"))?;
+            continue;
+        }
+        if let Some(list) = section.strip_prefix('#') {
+            tags.extend(list.split(',').filter_map(|tag| read_tag(tag, ':')));
+        } else if let Some(stamp) = section.strip_prefix('T') {
+            time = Some(time::parse(stamp, None).map_err(|error| malformed(&error.to_string()))?);
+        } else if !section.split_once(':').is_some_and(|(key, _)| key.bytes().all(|byte| byte.is_ascii_lowercase())) {
+            // Those with a key, such as the container's `c:`, are for Datadog's own agent.
+            return Err(malformed(&format!("{} is not a sample rate, tags or a timestamp", excerpt(section))));
+        }
+        is_datadog = true;
+    }
+
+    let values = values.trim_ascii();
+    let numbers = || {
+        let number = |text| finite(text).ok_or_else(|| malformed(&format!("value {} is not a number", excerpt(text))));
+        values.split(':').map(number).collect::<Result<Vec<_>, _>>()
+    };
+    let (kind, measure) = match kind {
+        "c" => ("counter", Measure::Count(numbers()?.iter().sum())),
+        // DogStatsD has no changes: there a sign is part of the level.
+        "g" if values.starts_with(['+', '-']) && !(is_datadog && values.starts_with('-')) => {
+            ("gauge", Measure::Change(numbers()?.iter().sum()))
+        }
+        "g" => ("gauge", Measure::Level(numbers()?.pop().unwrap_or_default())),
+        "s" => ("set", Measure::Member(values)),
+        "ms" => ("timer", Measure::Timings(numbers()?)),
+        "h" => ("histogram", Measure::Timings(numbers()?)),
+        "d" => ("distribution", Measure::Timings(numbers()?)),
+        other => return Err(malformed(&format!("type {} is not one of c, g, s, ms, h, d", excerpt(other)))),
+    };
+    let time = time.filter(|_| matches!(measure, Measure::Count(_) | Measure::Level(_)));
+    let series = Series::new(metric, &mut labels(tags, kind)).map_err(|invalid| invalid.at(number))?;
+    Ok(Event { series, measure, weight, time })
+}
+
+fn finite(text: &str) -> Option<f64> {
+    text.parse().ok().filter(|number: &f64| number.is_finite())
+}
+
+fn read_tag(tag: &str, separator: char) -> Option<(&str, &str)> {
+    let (name, value) = tag.split_once(separator).unwrap_or((tag, "true"));
+    Some((name.trim_ascii(), value.trim_ascii())).filter(|(name, value)| !name.is_empty() && !value.is_empty())
+}
+
+/// A tag may come several times: its values are joined.
+fn labels<'a>(mut tags: Vec<(&'a str, &'a str)>, kind: &'static str) -> Vec<Label<'a>> {
+    tags.iter_mut().filter(|tag| tag.0 == TYPE_LABEL).for_each(|tag| tag.0 = "exported_metric_type");
+    tags.push((TYPE_LABEL, kind));
+    tags.sort_unstable();
+    tags.dedup();
+    let label = |same: &[(&'a str, &'a str)]| match *same {
+        [(name, value)] => (name.into(), value.into()),
+        _ => (same[0].0.into(), Vec::from_iter(same.iter().map(|tag| tag.1)).join(",").into()),
+    };
+    tags.chunk_by(|a, b| a.0 == b.0).take(limits::LABELS + 1).map(label).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::protocol::testing::{assert_linear, jumble};
+    use crate::testing::seeded;
+
+    fn event(line: &str) -> Event<'_> {
+        events(line.as_bytes()).next().unwrap().unwrap()
+    }
+
+    #[test]
+    fn each_type_has_its_measure() {
+        let check = |line, measure| assert_eq!(event(line).measure, measure, "{line}");
+        check("m:-2|c", Measure::Count(-2.0));
+        check("m:1:2|c\r\n", Measure::Count(3.0));
+        check("m:1:5|g", Measure::Level(5.0));
+        check("m:+5|g|#a:b", Measure::Change(5.0));
+        check("m:-5|g|@1", Measure::Change(-5.0));
+        check("m:-5|g|#a:b", Measure::Level(-5.0));
+        check("m:-5|g|c:in-12|card:low", Measure::Level(-5.0));
+        check("m:user:1|s", Measure::Member("user:1"));
+        check("m:1.5:2e1|d", Measure::Timings(vec![1.5, 20.0]));
+    }
+
+    #[test]
+    fn tags_rates_and_times_come_in_any_order() {
+        let read = event("a.b,dc=eu:1|c|T1718150400|#url:x:1,canary,env:b,env:a,env:a,gone:,|@0.25");
+        assert_eq!(read.series.text(), "a.b,canary=true,dc=eu,env=a%2Cb,metric_type=counter,url=x%3A1");
+        assert_eq!((read.weight, read.time), (4.0, Some(1_718_150_400 * time::SECOND)));
+    }
+
+    #[test]
+    fn a_bad_line_costs_only_itself() {
+        for (line, cause) in [
+            ("m 1", "name:value|type"),
+            ("m:1", "name:value|type"),
+            (":1|c", "name is empty"),
+            ("m:|c", "not a number"),
+            ("m:nan|g", "not a number"),
+            ("m:1|x", "not one of"),
+            ("m:1|c:2|ms", "not a sample rate"),
+            ("m:1|c|@0", "sample rate"),
+            ("m:1|c|0.5", "not a sample rate"),
+            ("m:1|g|Tnoon", "noon"),
+            ("_e{1,1}:a|b", "not stored"),
+            ("_sc|db|0", "not stored"),
+        ] {
+            let datagram = format!("a:1|c\n{line}\nz:1|c");
+            let read = Vec::from_iter(events(datagram.as_bytes()));
+            assert!(matches!(&read[..], [Ok(_), Err(refusal), Ok(_)] if refusal.cause.contains(cause)), "{read:?}");
+        }
+    }
+
+    #[test]
+    fn cost_is_linear() {
+        for unit in [&b"|#a"[..], b",a", b"|", b"\nm:1|c"] {
+            assert_linear(b"m:1|c|#a", unit, |input| events(input).for_each(drop));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(256))]
+
+        #[test]
+        fn what_is_written_is_read(
+            name in "[a-z][a-z.=% é]{0,6}[a-z]",
+            tags in prop::collection::btree_map("[a-c]{1,2}", "[a:=潮]{1,3}", 0..4),
+            value in prop::num::f64::NORMAL,
+        ) {
+            let spelled: String = tags.iter().map(|(name, value)| format!("{name}:{value},")).collect();
+            let line = format!("{name}:{value:e}|ms|#{spelled}");
+            let Event { series, measure, .. } = event(&line);
+            prop_assert_eq!((series.metric().into_owned(), measure), (name, Measure::Timings(vec![value])));
+            let found = series.labels().filter(|(name, _)| name != TYPE_LABEL);
+            prop_assert!(found.map(|(name, value)| (name.into_owned(), value.into_owned())).eq(tags));
+        }
+
+        #[test]
+        fn any_input_is_survived(input in jumble(&[b"m", b":", b"1", b"|", b"c", b"g", b"@", b"#", b",", b"T", b"\n", b"\xff"], 20)) {
+            prop_assert!(events(&input).flatten().all(|event| event.weight >= 1.0 && event.weight.is_finite()));
+        }
+    }
+}

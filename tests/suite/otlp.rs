@@ -1,0 +1,86 @@
+//! OpenTelemetry over HTTP.
+
+use serde_json::{Value, json};
+
+use crate::rig::{self, Daemon, Point, assert_mentions, assert_same_points, gzip, python, recent, run};
+
+const JSON: (&str, &str) = ("content-type", "application/json");
+
+fn request(metrics: Value) -> String {
+    let attribute = |key, value| json!({"key": key, "value": {"stringValue": value}});
+    let resource =
+        json!({"attributes": [attribute("service.name", "cart"), attribute("host.name", "a"), attribute("team", "t")]});
+    json!({"resourceMetrics": [{"resource": resource, "scopeMetrics": [{"metrics": metrics}]}]}).to_string()
+}
+
+fn gauge(time: i64) -> Value {
+    let point = json!({"timeUnixNano": time.to_string(), "asDouble": 18, "exemplars": [{"asInt": "1"}]});
+    json!({"name": "room.heat", "unit": "Cel", "gauge": {"dataPoints": [point]}})
+}
+
+#[test]
+fn json_is_stored_with_the_chosen_resource_labels() {
+    for (settings, label, value) in [(&[][..], "host_name", "a"), (&[("otlp.resource_labels", "team")], "team", "t")] {
+        let (_store, daemon) = rig::start(settings);
+        let time = recent() + 7;
+        let body = gzip(request(json!([gauge(time)])));
+        assert_eq!(
+            daemon.request("POST", "/v1/metrics", &[JSON, ("content-encoding", "gzip")], body).is(200).json(),
+            json!({})
+        );
+        let labels = json!({"job": "cart", label: value});
+        assert_eq!(daemon.everything(), [Point::new("room_heat_celsius", labels, time, json!({"value": 18.0}))]);
+        assert_eq!(daemon.metric("exemplars_dropped_total", &[]), 1.0);
+    }
+}
+
+#[test]
+fn refused_points_make_a_partial_success() {
+    let (_store, daemon) = rig::start(&[]);
+    let exponential = json!({"name": "e", "exponentialHistogram": {"dataPoints": [{}, {}]}});
+    let reply = daemon.post("/v1/metrics", request(json!([exponential, gauge(recent())]))).is(200).json();
+    assert_eq!(reply["partialSuccess"]["rejectedDataPoints"], "2");
+    assert_mentions(reply["partialSuccess"]["errorMessage"].as_str().unwrap(), &["data point 1", "exponential"]);
+    assert_eq!((daemon.everything().len(), daemon.refused("otlp", "unsupported")), (1, 2));
+}
+
+#[test]
+fn an_unreadable_body_is_final_and_an_outage_is_not() {
+    let (mut store, daemon) = rig::start(&[]);
+    assert_eq!(daemon.post("/v1/metrics", "").is(200).header("content-type"), Some("application/x-protobuf"));
+    daemon.post("/v1/metrics", b"\x0a\x05ab").fails_with(400, &["OTLP"]);
+    daemon.request("POST", "/v1/metrics", &[JSON], "[").fails_with(400, &["OTLP"]);
+    store.kill();
+    daemon.post("/v1/metrics", request(json!([gauge(recent())]))).asks_for_retry();
+}
+
+/// With no time, which the SDK chooses.
+fn timeless(daemon: &Daemon) -> Vec<Point> {
+    daemon.everything().into_iter().map(|point| Point { time: 0, ..point }).collect()
+}
+
+#[test]
+#[ignore = "needs Python's OpenTelemetry SDK: scripts/test --all"]
+fn the_python_sdk_exports() {
+    let (_store, daemon) = rig::start(&[]);
+    run(python("agents/export_otlp.py").arg(daemon.url("/v1/metrics"))).succeeded();
+    let point = |metric, mut labels: Value, value: Value| {
+        labels["job"] = json!("shop/cart");
+        Point::new(metric, labels, 0, json!({"value": value}))
+    };
+    let route = || json!({"http_route": "/pay", "code": "200", "cached": "true"});
+    let expected = [
+        point("sent_bytes_total", route(), json!(5)),
+        point("sent_bytes_total", route(), json!(12)),
+        point("sent_bytes_delta", route(), json!(5)),
+        point("sent_bytes_delta", route(), json!(7)),
+        point("queue_depth", json!({}), json!(-3)),
+        point("room_heat_celsius", json!({}), json!(21.5)),
+        point("wait_seconds_bucket", json!({"le": "0.5"}), json!(1)),
+        point("wait_seconds_bucket", json!({"le": "2"}), json!(2)),
+        point("wait_seconds_bucket", json!({"le": "+Inf"}), json!(3)),
+        point("wait_seconds_sum", json!({}), json!(5.25)),
+        point("wait_seconds_count", json!({}), json!(3)),
+    ];
+    assert_same_points(&timeless(&daemon), &expected);
+}

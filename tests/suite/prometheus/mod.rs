@@ -1,0 +1,6 @@
+//! Prometheus remote write and remote read.
+
+mod read;
+mod real;
+mod wire;
+mod write;

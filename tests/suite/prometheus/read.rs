@@ -1,0 +1,98 @@
+use super::wire::{nested, number, post, series};
+use crate::rig::{self, Daemon, HOUR, MILLISECOND, Reply, SECOND, fleet, recent};
+
+/// Labels, and samples.
+type Expected<'a> = (&'a [(&'a str, &'a str)], &'a [(i64, f64)]);
+
+fn query(from: i64, to: i64, matchers: &[(&str, &str, &str)]) -> Vec<u8> {
+    let matchers = matchers.iter().flat_map(|(name, operator, value)| {
+        let kind = ["=", "!=", "=~", "!~"].iter().position(|known| known == operator).unwrap();
+        nested(3, [number(1, kind as i64), nested(2, name), nested(3, value)].concat())
+    });
+    [number(1, from / MILLISECOND), number(2, to / MILLISECOND), matchers.collect()].concat()
+}
+
+fn result(all: &[Expected]) -> Vec<u8> {
+    nested(1, Vec::from_iter(all.iter().flat_map(|(labels, samples)| nested(1, series(labels, samples)))))
+}
+
+fn read(daemon: &Daemon, query: &[u8]) -> Reply {
+    post(daemon, "/api/v1/read", nested(1, query))
+}
+
+#[track_caller]
+fn assert_reply(reply: Reply, expected: &[u8]) {
+    let reply = reply.is(200);
+    assert_eq!(reply.header("content-encoding"), Some("snappy"));
+    let found = snap::raw::Decoder::new().decompress_vec(&reply.body).unwrap();
+    assert_eq!(found.escape_ascii().to_string(), expected.escape_ascii().to_string());
+}
+
+#[test]
+fn every_kind_of_matcher_works_on_names_as_prometheus_sees_them() {
+    let (_store, daemon) = rig::start(&[]);
+    let time = recent();
+    daemon.write(format!(
+        "cpu,host=a,k8s.pod=p idle=60i,up=true,state=\"busy\" {time}\ncpu,host=b idle=1.5 {time}\n9.lives value=9 {time}"
+    ));
+    let idle_a: Expected = (&[("__name__", "cpu_idle"), ("host", "a"), ("k8s_pod", "p")], &[(time, 60.0)]);
+    let idle_b: Expected = (&[("__name__", "cpu_idle"), ("host", "b")], &[(time, 1.5)]);
+    let up: Expected = (&[("__name__", "cpu_up"), ("host", "a"), ("k8s_pod", "p")], &[(time, 1.0)]);
+    let lives: Expected = (&[("__name__", "_9_lives")], &[(time, 9.0)]);
+    let check = |matchers: &[_], expected: &[Expected]| {
+        assert_reply(read(&daemon, &query(time, time, matchers)), &result(expected));
+    };
+    let idle = ("__name__", "=", "cpu_idle");
+    check(&[idle], &[idle_a, idle_b]);
+    check(&[idle, ("host", "=", "b")], &[idle_b]);
+    check(&[idle, ("host", "!~", "b|c")], &[idle_a]);
+    check(&[idle, ("k8s_pod", "=", "p")], &[idle_a]);
+    check(&[idle, ("k8s_pod", "=", "")], &[idle_b]);
+    check(&[idle, ("no_such", "=", "p")], &[]);
+    check(&[("__name__", "=", "_9_lives")], &[lives]);
+    check(&[("__name__", "=", "cpu")], &[]);
+    check(&[("__name__", "=", "cpu_state")], &[]);
+    check(&[("__name__", "=~", "cpu_.*"), ("host", "!=", "b")], &[idle_a, up]);
+    check(&[("__name__", "!=", "cpu_idle")], &[lives, up]);
+    check(&[("__name__", "!~", "cpu.*")], &[lives]);
+    check(&[("k8s_pod", "=~", ".+")], &[idle_a, up]);
+}
+
+#[test]
+fn series_that_get_one_name_merge_with_one_sample_for_each_millisecond() {
+    let (_store, daemon) = rig::start(&[("query.max_points", "2")]);
+    let [first, second, third] = [0, 1, 2].map(|seconds| recent() / HOUR * HOUR + seconds * SECOND);
+    daemon.write(format!(
+        "a.b,x.y=1 value=0 {}\na.b,x.y=1 value=1 {first}\na,x_y=1 b=2 {second}\n\
+         a.b,x.y=1 value=3 {}\na.b,x.y=1 value=4 {}\na.b,x.y=1 value=5 {}",
+        first - 1,
+        third + 1,
+        third + MILLISECOND - 1,
+        third + MILLISECOND,
+    ));
+    let (labels, wanted) = ([("__name__", "a_b"), ("x_y", "1")], query(first, third, &[("x_y", "=", "1")]));
+    let only_labels = [wanted.clone(), nested(4, nested(2, "series"))].concat();
+    let reply = post(&daemon, "/api/v1/read", [nested(1, wanted), nested(1, only_labels)].concat());
+    let samples = [(first, 1.0), (second, 2.0), (third, 4.0)];
+    assert_reply(reply, &[result(&[(&labels, &samples)]), result(&[(&labels, &[])])].concat());
+}
+
+#[test]
+fn a_pattern_may_match_many_metrics() {
+    let (_store, daemon) = rig::start(&[]);
+    let (time, names) = (recent(), Vec::from_iter((100..200).map(|number| format!("m{number}"))));
+    daemon.write(String::from_iter(names.iter().map(|name| format!("{name} value=1,other=2 {time}\n"))));
+    let all = names.iter().flat_map(|name| nested(1, series(&[("__name__", name)], &[(time, 1.0)])));
+    assert_reply(read(&daemon, &query(time, time, &[("__name__", "=~", "m...")])), &nested(1, Vec::from_iter(all)));
+}
+
+#[test]
+fn what_cannot_be_answered_is_refused() {
+    let (_store, daemon) = rig::start(&[("query.max_samples", "100")]);
+    let time = recent();
+    daemon.write(fleet(101, 1, time));
+    read(&daemon, &query(time, time, &[("__name__", "=", "m_n")])).fails_with(400, &["query.max_samples = 100"]);
+    read(&daemon, &query(time, time, &[("host", "=~", "(")])).fails_with(400, &["pattern"]);
+    assert_reply(read(&daemon, &query(i64::MIN, i64::MAX, &[("host", "=", "none")])), &result(&[]));
+    assert_reply(read(&daemon, &query(time, 0, &[("__name__", "=", "m_n")])), &result(&[]));
+}
