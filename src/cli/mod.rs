@@ -6,6 +6,7 @@ mod compact;
 mod doctor;
 mod figures;
 mod health;
+mod import;
 mod load;
 mod migrate;
 mod plan;
@@ -56,6 +57,9 @@ enum Command {
     /// Convert the store to the layout in storage.layout. Stop every daemon first
     #[command(after_help = "Example:\n  TIDEGATE_STORAGE__LAYOUT=packed tidegate migrate")]
     Migrate(migrate::Arguments),
+    /// Send files of line protocol, JSON or CSV to a daemon
+    #[command(after_help = import::EXAMPLES)]
+    Import(Box<import::Arguments>),
     /// Exit with 0 if the daemon at http.listen is ready for writes
     #[command(after_help = "Example:\n  tidegate health --config tidegate.toml")]
     Health,
@@ -94,6 +98,7 @@ fn dispatch(Arguments { config, command }: Arguments) -> Outcome {
             Command::Query(arguments) => query::run(&config, &arguments),
             Command::Compact(arguments) => compact::run(&config, &arguments).await,
             Command::Migrate(arguments) => migrate::run(&config, &arguments).await,
+            Command::Import(arguments) => import::run(&config, &arguments),
             Command::Health => health::run(&config),
             Command::Plan(arguments) => plan::run(&config, &arguments),
             Command::Doctor(arguments) => doctor::run(&config, &arguments).await,

@@ -1,0 +1,132 @@
+//! `tidegate import`: reads files here, and sends their points to a daemon as JSON samples.
+
+mod csv;
+mod input;
+mod json;
+mod lines;
+mod send;
+mod sink;
+mod summary;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, BufRead, Write, stderr, stdout};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use input::Format;
+use send::Sender;
+use sink::{Destination, Sink};
+use summary::{FileSummary, Summary};
+
+use super::{Outcome, client};
+use crate::config::{Config, Span};
+use crate::model::time::Unit;
+
+pub const EXAMPLES: &str = "Examples:
+  tidegate import export.lp.gz
+  tidegate import readings.csv --metric boiler --label site --timezone Europe/Oslo
+  some-command | tidegate import -";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Files, which may be gzipped; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    daemon: client::Arguments,
+    /// How long to keep trying while the daemon cannot take points
+    #[arg(long, default_value = "5m", value_name = "DURATION")]
+    retry_for: Span,
+    /// Print the points as JSON samples, and send nothing
+    #[arg(long, conflicts_with = "json")]
+    dry_run: bool,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(clap::Args, Default)]
+struct Reading {
+    /// [default: by the file's name, or else its content]
+    #[arg(long)]
+    format: Option<Format>,
+    /// The unit of Unix times: ns, us, ms, s, m or h [default: by their magnitude]
+    #[arg(long, value_name = "UNIT")]
+    precision: Option<Unit>,
+    #[command(flatten)]
+    csv: csv::Options,
+}
+
+/// Why a file was not read to its end.
+#[derive(Debug, thiserror::Error)]
+enum Stop {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("{0}")]
+    Content(String),
+    /// There is no use in trying the next file.
+    #[error("{0}")]
+    Destination(String),
+}
+
+pub fn run(config: &Config, arguments: &Arguments) -> Outcome {
+    // A misspelt name is better known before the first file's hours than after.
+    let sizes = arguments.files.iter().map(|path| input::size(path).map_err(|error| format!("{path:?}: {error}")));
+    let progress = progress_bar(sizes.collect::<Result<Vec<_>, _>>()?.into_iter().sum())?;
+    let mut destination: Box<dyn Destination> = match arguments.dry_run {
+        true => Box::new(send::Printer(stdout())),
+        false => Box::new(Sender::new(config, &arguments.daemon, arguments.retry_for.get(), progress.clone())?),
+    };
+
+    let mut files = Vec::from_iter(arguments.files.iter().map(|path| FileSummary::new(path)));
+    let mut given_up = false;
+    for (path, summary) in arguments.files.iter().zip(&mut files) {
+        let outcome = match given_up {
+            true => Err(Stop::Destination("it was not read".into())),
+            false => input::open(path, &progress).map_err(Stop::Io).and_then(|text| {
+                import(path, text, &arguments.reading, Sink::new(&mut *destination, summary))
+            }),
+        };
+        given_up = matches!(outcome, Err(Stop::Destination(_)));
+        summary.stopped = outcome.err().map(|stop| stop.to_string());
+    }
+    progress.finish_and_clear();
+
+    let summary = Summary::of(files);
+    match (arguments.json, arguments.dry_run) {
+        (true, _) => writeln!(stdout(), "{}", serde_json::to_string_pretty(&summary)?)?,
+        (_, true) => summary.write("read", &mut stderr(), &mut stderr())?,
+        (_, false) => summary.write("stored", &mut stdout(), &mut stderr())?,
+    }
+    Ok(if summary.is_clean() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn import(path: &Path, text: impl BufRead, reading: &Reading, mut sink: Sink) -> Result<(), Stop> {
+    let text = input::Text::new(text)?;
+    let read = match reading.format.map_or_else(|| text.format(path), Ok)? {
+        Format::Csv => csv::read(text, input::stem(path), &reading.csv, reading.precision, &mut sink),
+        _ if reading.csv != csv::Options::default() => {
+            return Err(Stop::Content("it is not CSV, and flags for CSV were given: see --format".into()));
+        }
+        Format::Line => lines::read(text.whole(), reading.precision, &mut sink),
+        Format::Json => json::read(text.whole(), reading.precision, &mut sink),
+    };
+    match read {
+        Err(Stop::Destination(_)) => read,
+        // What came before a fault in the file is good.
+        _ => sink.flush().and(read),
+    }
+}
+
+/// It shows only on a terminal.
+fn progress_bar(bytes: Option<u64>) -> Result<ProgressBar, indicatif::style::TemplateError> {
+    let (bar, template) = match bytes {
+        Some(bytes) => (ProgressBar::new(bytes), "{bar:30} {bytes} of {total_bytes}, {eta} left  {wide_msg}"),
+        None => (ProgressBar::no_length(), "{spinner} {bytes}  {wide_msg}"),
+    };
+    Ok(bar.with_style(ProgressStyle::with_template(template)?).with_finish(ProgressFinish::AndClear))
+}

@@ -1,0 +1,175 @@
+use clap::Parser;
+use proptest::prelude::*;
+
+use super::*;
+use crate::cli::import::tests::{Imported, import_text};
+use crate::cli::import::{Format, Reading};
+use crate::model::Value;
+use crate::model::time::SECOND;
+use crate::protocol::testing::{assert_linear, jumble, labels, mutated};
+use crate::testing::seeded;
+
+const CLEAN: &str = "time,site,temp,lit\n2024-06-13T14:30:00Z,north,1234.5,true\n2024-06-01T00:00:00Z,south,-18,false\n";
+
+fn with(flags: &str, text: impl AsRef<[u8]>) -> Imported {
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        csv: Options,
+    }
+    let csv = Flags::parse_from(["test", "--metric=m"].into_iter().chain(flags.split_whitespace())).csv;
+    import_text(text.as_ref(), &Reading { format: Some(Format::Csv), precision: None, csv })
+}
+
+fn read(text: impl AsRef<[u8]>) -> Imported {
+    with("--timezone UTC", text)
+}
+
+#[track_caller]
+fn assert_stops(flags: &str, text: &str, causes: &[&str]) {
+    let Imported { points, summary } = with(flags, text);
+    let stopped = summary.stopped.unwrap_or_default();
+    assert!(points.is_empty() && causes.iter().all(|cause| stopped.contains(cause)), "{stopped:?} {points:?}");
+}
+
+#[test]
+fn text_is_a_label_and_a_number_a_float_field() {
+    let points = read(CLEAN).clean();
+    assert_eq!((&points[0].labels, points[0].time), (&labels(&[("site", "north")]), Some(1_718_289_000 * SECOND)));
+    assert_eq!(Vec::from_iter(points[1].fields.values()), [&Value::Bool(false), &Value::Float(-18.0)]);
+}
+
+#[test]
+fn files_as_people_save_them_read_as_the_clean_one() {
+    for text in [
+        "time;site;temp;lit\r\n13.06.2024 14:30;north;1.234,5;TRUE\r\n01.06.2024 00:00;south;-18;FALSE\r\n;;;\r\n",
+        "Boiler log,,,\nDate:,12 June,,\n\nTime,site,temp,lit,\n6/13/2024 2:30 PM,north,\"1,234.50\",True,\n,,\n6/1/24,south,(18),False",
+        "sep=|\n time | site | temp | lit\n# note\n1718289000000 | \"north\" | 1 234,5 | true\n20240601|south|\u{2212}18,0|false\n",
+        "Date\tTime\tsite\ttemp\tlit\r13/06/2024\t14:30:00\tnorth\t1.2345E+03\ttrue\r01/06/2024\t0:00\tsouth\t'-18\tfalse\r",
+        ",Date/Time (UTC),site,temp,lit\n0,\"Thu, June 13th, 2024 16:30 +02:00\",north,$1'234.5,true\n\
+         ,Date/Time (UTC),site,temp,lit\n1,1-Jun-24 12:00 a.m.,=\"south\",-18%,false",
+        "ts,site,temp,lit,spare\n45456.60416667,north,1234.5,true,N/A\n2024/06/01 00:00:00.000 UTC,south,-18,false",
+    ] {
+        assert_eq!(read(text).clean(), read(CLEAN).clean(), "{text}");
+    }
+}
+
+#[test]
+fn what_is_ambiguous_names_its_flag_and_the_flag_settles_it() {
+    let check = |text: &str, causes: &[&str], flags: &str, same_as: &str| {
+        assert_stops("--timezone UTC", text, causes);
+        assert_eq!(with(&format!("--timezone UTC {flags}"), text).clean(), read(same_as).clean());
+    };
+    check("time;v\n5;7\n6;1.234", &["line 3", "1.234", "--decimal"], "--decimal comma", "time,v\n5,7\n6,1234");
+    check("time,v\n5,\"1,234\"", &["--decimal"], "--decimal point", "time,v\n5,1234");
+    check("time,v\n01/02/2024,1", &["01/02/2024", "--date-order"], "--date-order mdy", "time,v\n2024-01-02,1");
+    check("time,v\n24-06-13,1", &["--date-order"], "--date-order ymd", "time,v\n2024-06-13,1");
+    check("when,v\n5,1", &["--time-column"], "--time-column When", "time,v\n5,1");
+    check("time:v\n5:1", &["--delimiter"], "--delimiter :", "time,v\n5,1");
+}
+
+#[test]
+fn a_file_that_mixes_spellings_settles_nothing() {
+    assert_stops("--timezone UTC", "time,v\n13/01/2024,1\n01/13/2024,1\n01/02/2024,1", &["line 4", "--date-order"]);
+    assert_stops("", "time\tv\n1\t1,5\n2\t1.5\n3\t1.500", &["line 4", "--decimal"]);
+}
+
+#[test]
+fn flags_choose_the_roles() {
+    let text = "time,sensor,state,code,big\n5,1,on,007,18446744073709551615\n5,2,on,007,-9007199254740993";
+    assert_stops("", text, &["lines 2 and 3", "\"sensor\"", "--label"]);
+    let points = with("--label sensor --field state", text).clean();
+    assert_eq!(points[1].labels, labels(&[("sensor", "2"), ("code", "007")]));
+    assert_eq!(Vec::from_iter(points[0].fields.values()), [&Value::UInt(u64::MAX), &Value::Str("on".into())]);
+    assert_eq!(points[1].fields["big"], Value::Int(-9_007_199_254_740_993));
+    assert_stops("--label nope", text, &["--label \"nope\"", "sensor, state"]);
+    assert_stops("--field time", text, &["another use"]);
+    assert_stops("", "time,a,a\n5,1,2", &["two columns"]);
+    assert_stops("", "time,state\n5,on", &["--field"]);
+}
+
+#[test]
+fn a_zone_applies_only_to_times_without_one() {
+    let read = with("--timezone -02:30", "time,v\n1970-01-01 00:00,1\n1970-01-01 00:00Z,1");
+    assert_eq!(Vec::from_iter(read.clean().iter().map(|point| point.time)), [Some(9000 * SECOND), Some(0)]);
+}
+
+#[test]
+fn a_bad_row_is_named_by_its_line_and_costs_only_itself() {
+    for (row, cause) in [
+        (&b"5,a,1O"[..], "\"1O\" in column \"v\" is not a number"),
+        (b"5,a,1,5", "4 cells"),
+        (b"Total,,3", "\"Total\" is neither"),
+        (b"1.71829E+12,a,1", "rounded"),
+        (b"31/02/2024,a,1", "neither"),
+        (b"5,a,", "no field"),
+        (b"5,caf\xe9,1", "UTF-8"),
+    ] {
+        for end in [&b"\n"[..], b"\r\n"] {
+            let lines: [&[u8]; 7] = [b"time,site,v", b"", b"1,\"two", b"lines\",1", b"", row, b"9,z,1"];
+            let Imported { points, summary } = read(lines.join(end));
+            assert_eq!(Vec::from_iter(points.iter().map(|point| point.position)), [3, 7]);
+            assert!(matches!(&summary.errors[..], [error] if error.line == 6 && error.cause.contains(cause)), "{summary:?}");
+        }
+    }
+}
+
+#[test]
+fn an_open_quote_is_named_and_does_not_take_the_file_into_memory() {
+    let errors = read("time,v,site\n1,1,a\n2,1,\"b\n3,1,c\n").summary.errors;
+    assert!(errors[0].line == 3 && errors[0].cause.contains("never closed"), "{errors:?}");
+    assert_stops("", &format!("time,v\n1,\"{}", "2,1\n".repeat(100_000)), &["line 2", "quote"]);
+}
+
+#[test]
+fn rows_after_those_studied_are_held_to_the_same_spelling() {
+    let rows = String::from_iter((0..STUDIED_ROWS).map(|second| format!("{second};1,5\n")));
+    let Imported { points, summary } = read(format!("time;v;late\n{rows}5000;1.234;7\n5001;1.5"));
+    assert_eq!(Vec::from_iter(points[STUDIED_ROWS].fields.values()), [&Value::Float(7.0), &Value::Float(1234.0)]);
+    assert!(summary.refused == 1 && summary.errors[0].cause.contains("decimal mark"), "{summary:?}");
+}
+
+#[test]
+fn cost_is_linear() {
+    for unit in [&b"1"[..], b" 1:00", b",", b"\"", b"\n"] {
+        assert_linear(b"time,v\n", unit, |text| drop(read(text)));
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(128))]
+
+    #[test]
+    fn floats_are_exact_with_either_mark(value in prop::num::f64::NORMAL, comma: bool) {
+        let (flag, mark) = if comma { ("--decimal comma", ",") } else { ("--decimal point", ".") };
+        let text = format!("time;v\n5;{}", format!("{value:?}").replace('.', mark));
+        prop_assert_eq!(&with(flag, text).clean()[0].fields["v"], &Value::Float(value));
+    }
+
+    #[test]
+    fn a_date_is_read_rightly_or_not_at_all(
+        seconds in 1_000_000_000..3_000_000_000_i64,
+        pattern in prop::sample::select(&[
+            "%F %T", "%d/%m/%Y %T", "%-m/%-d/%y %-I:%M:%S %p", "%d.%m.%y %T", "%d-%m-%y %T", "%y-%m-%d %T", "%B %-d %Y %T",
+            "%a %d %b %Y %T GMT", "%Y%m%d%H%M%S", "%s",
+        ][..]),
+    ) {
+        let spelled = jiff::Timestamp::from_second(seconds).unwrap().strftime(pattern);
+        let Imported { points, summary } = read(format!("time,v\n{spelled},1"));
+        match summary.stopped {
+            Some(cause) => prop_assert!(cause.contains("--date-order") && pattern.contains('m')),
+            None => prop_assert_eq!(points[0].time, Some(seconds * SECOND)),
+        }
+    }
+
+    #[test]
+    fn any_input_is_survived(
+        text in prop_oneof![
+            mutated(vec![CLEAN.into()]),
+            jumble(&[b"time", b",", b";", b"\n", b"\r", b"\"", b"1", b"/", b":", b".", b" ", b"e", b"\xc3\xa9", b"\xff"], 40),
+        ],
+    ) {
+        let Imported { points, summary } = read(text);
+        prop_assert!(points.len() == summary.accepted && summary.errors.iter().all(|error| !error.cause.contains(char::is_control)));
+    }
+}

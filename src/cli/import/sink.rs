@@ -1,0 +1,55 @@
+//! Gathers one file's points into batches, and keeps its account.
+
+use super::Stop;
+use super::summary::FileSummary;
+use crate::model::{Batch, Refusal, time};
+
+/// A daemon answers for this many within its four seconds.
+const BATCH_POINTS: usize = 5_000;
+const BATCH_BYTES: usize = 512 << 10;
+
+pub trait Destination {
+    /// Takes points whose positions are lines, and enters what became of them in `summary`.
+    fn deliver(&mut self, batch: &Batch, summary: &mut FileSummary) -> Result<(), Stop>;
+}
+
+pub struct Sink<'a> {
+    pub batch: Batch,
+    pub summary: &'a mut FileSummary,
+    destination: &'a mut dyn Destination,
+    started: i64,
+}
+
+impl<'a> Sink<'a> {
+    pub fn new(destination: &'a mut dyn Destination, summary: &'a mut FileSummary) -> Self {
+        Self { batch: Batch::default(), summary, destination, started: time::now() }
+    }
+
+    pub fn last_position(&self) -> u32 {
+        self.batch.rows().last().map_or(0, |row| row.position)
+    }
+
+    /// The item at `line` has just been added to the batch, or refused.
+    pub fn take(&mut self, line: u32, outcome: Result<(), Refusal>) -> Result<(), Stop> {
+        if let Err(refusal) = outcome {
+            self.summary.refused += 1;
+            self.summary.list(line, refusal.cause);
+        } else if let Some(row) = self.batch.rows_mut().last_mut() {
+            row.position = line;
+            // Here and not in the daemon, so that a batch that is sent again is stored once.
+            if !row.timed {
+                (row.time, row.timed) = (self.started + self.summary.untimed as i64, true);
+                self.summary.untimed += 1;
+            }
+        }
+        if self.batch.len() >= BATCH_POINTS || self.batch.bytes() >= BATCH_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    pub fn flush(&mut self) -> Result<(), Stop> {
+        let batch = std::mem::take(&mut self.batch);
+        let Some(first) = batch.rows().first() else { return Ok(()) };
+        self.destination
+            .deliver(&batch, self.summary)
+            .map_err(|stop| Stop::Destination(format!("from line {} on, points may be missing: {stop}", first.position)))
+    }
+}
