@@ -1,6 +1,6 @@
 //! tidegate beside its peers, on the same points, in one run. docs/performance.md has the method.
 //!
-//!     cargo bench --bench compare [-- ingest | scale | query | size FILE.lp.gz...]
+//!     cargo bench --bench compare [-- ingest | scale | remote-write | query | size FILE.lp.gz...]
 //!
 //! It starts its own servers on loopback, and needs `victoria-metrics` and `influxd`.
 
@@ -12,17 +12,19 @@ mod rig;
 
 mod ingest;
 mod query;
+mod remote_write;
 mod servers;
 mod size;
 
 fn main() {
     let arguments = Vec::from_iter(std::env::args().skip(1).filter(|argument| argument != "--bench"));
     match arguments.first().map(String::as_str) {
-        None => [ingest::compare, ingest::scale, query::latency].iter().for_each(|part| part()),
+        None => [ingest::compare, ingest::scale, remote_write::compare, query::latency].iter().for_each(|part| part()),
         Some("ingest") => ingest::compare(),
         Some("scale") => ingest::scale(),
+        Some("remote-write") => remote_write::compare(),
         Some("query") => query::latency(),
         Some("size") => arguments[1..].iter().for_each(|file| size::compare(file)),
-        Some(other) => panic!("{other} is not ingest, scale, query or size"),
+        Some(other) => panic!("{other} is not ingest, scale, remote-write, query or size"),
     }
 }

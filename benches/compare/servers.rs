@@ -61,6 +61,16 @@ fn agent() -> Agent {
 
 /// Posts `count` bodies, about in order, over a few connections, and each again after a 503.
 pub fn send<B: AsRef<[u8]>>(address: SocketAddr, path: &str, count: usize, body: impl Fn(usize) -> B + Sync) {
+    send_over(CONNECTIONS, address, path, count, body);
+}
+
+pub fn send_over<B: AsRef<[u8]>>(
+    connections: usize,
+    address: SocketAddr,
+    path: &str,
+    count: usize,
+    body: impl Fn(usize) -> B + Sync,
+) {
     let (next, url) = (AtomicUsize::new(0), format!("http://{address}{path}"));
     let work = || {
         let (agent, numbers) = (agent(), std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)));
@@ -75,7 +85,7 @@ pub fn send<B: AsRef<[u8]>>(address: SocketAddr, path: &str, count: usize, body:
             assert_eq!(statuses.into_iter().find(answered).unwrap(), 204);
         }
     };
-    thread::scope(|scope| (0..CONNECTIONS).for_each(|_| _ = scope.spawn(work)));
+    thread::scope(|scope| (0..connections).for_each(|_| _ = scope.spawn(work)));
 }
 
 /// User and system time of a running process.

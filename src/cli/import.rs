@@ -87,9 +87,9 @@ pub fn run(config: &Config, arguments: &Arguments) -> Outcome {
     for (path, summary) in arguments.files.iter().zip(&mut files) {
         let outcome = match given_up {
             true => Err(Stop::Destination("it was not read".into())),
-            false => input::open(path, &progress).map_err(Stop::Io).and_then(|text| {
-                import(path, text, &arguments.reading, Sink::new(&mut *destination, summary))
-            }),
+            false => input::open(path, &progress)
+                .map_err(Stop::Io)
+                .and_then(|text| import(path, text, &arguments.reading, Sink::new(&mut *destination, summary))),
         };
         given_up = matches!(outcome, Err(Stop::Destination(_)));
         summary.stopped = outcome.err().map(|stop| stop.to_string());

@@ -5,8 +5,9 @@ use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 
+use super::reply::Reply;
 use super::write::{Write, answer, refusal};
-use super::{ApiError, Shared, body, read};
+use super::{ApiError, Shared, body};
 use crate::model::{Reason, excerpt};
 use crate::protocol::remote_read;
 use crate::protocol::remote_write::{Version, WriteRequest};
@@ -56,7 +57,7 @@ pub async fn read(State(api): Shared, request: Request) -> Result<Response, ApiE
     }
     let mut packed = snap::raw::Encoder::new().compress_vec(&reply).map_err(ApiError::internal)?;
     packed.shrink_to_fit();
-    Ok(([(CONTENT_ENCODING, "snappy")], read::budgeted(&api, "application/x-protobuf", packed)?).into_response())
+    Ok(([(CONTENT_ENCODING, "snappy")], Reply::new("application/x-protobuf", packed).send(&api)?).into_response())
 }
 
 /// As Prometheus assumes, and so some senders do.

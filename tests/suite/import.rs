@@ -38,7 +38,10 @@ fn each_format_is_stored_exactly_packed_or_not() {
     let (folder, mut command) = import(&daemon.url(""), &[("a.gz", &lines), ("m.csv.gz", &gzip(utf16))], &["-"]);
     fs::write(folder.path().join("piped"), samples.to_string()).unwrap();
     let report = run(command.stdin(File::open(folder.path().join("piped")).unwrap())).succeeded();
-    assert_mentions(&report, &["labels \"from\"; fields \"temp\"", "standard input: 1 stored", "in all: 3 stored, 0 refused"]);
+    assert_mentions(
+        &report,
+        &["labels \"from\"; fields \"temp\"", "standard input: 1 stored", "in all: 3 stored, 0 refused"],
+    );
     let point = |from, fields| Point::new("m", json!({"from": from}), time, fields);
     let expected = [
         point("line", json!({"whole": 18.0, "n": u64::MAX, "s": "a\nb"})),
@@ -57,7 +60,8 @@ fn refused_lines_are_named_and_history_is_not_moved() {
     assert_mentions(&report, &["f: line 2: ", "f: line 6004: time ", "retention.raw", "12 more were refused"]);
     assert_eq!(daemon.points("old"), []);
 
-    let report: Value = serde_json::from_str(&finished(&daemon, &[("f", text.as_bytes())], &["--json"]).stdout).unwrap();
+    let report: Value =
+        serde_json::from_str(&finished(&daemon, &[("f", text.as_bytes())], &["--json"]).stdout).unwrap();
     assert_eq!([&report["accepted"], &report["refused"], &report["files"][0]["errors"][1]["line"]], [6000, 32, 6004]);
 }
 
@@ -100,7 +104,8 @@ fn a_time_without_a_zone_is_utc_only_where_the_machine_agrees() {
         let (_folder, mut command) = import(&nowhere, &[("m.csv", table)], &[&["--dry-run"], flags].concat());
         run(command.env("TZ", zone))
     };
-    let time = |outcome: rig::Finished| serde_json::from_str::<Value>(&outcome.succeeded()).unwrap()["timestamp"].clone();
+    let time =
+        |outcome: rig::Finished| serde_json::from_str::<Value>(&outcome.succeeded()).unwrap()["timestamp"].clone();
     let (east, midnight) = ("EET-2", 181 * 86_400 * SECOND);
     assert_mentions(&attempt("UTC", &[]).stderr, &["read as UTC"]);
     assert_eq!(time(attempt("UTC", &[])), midnight + 2 * HOUR);

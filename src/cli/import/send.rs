@@ -90,7 +90,8 @@ impl Destination for Sender {
         for error in receipt.errors {
             let place = error.strip_prefix("sample ").and_then(|rest| rest.split_once(": "));
             let row = |number: &str| batch.rows().get(number.parse::<usize>().ok()?.checked_sub(1)?);
-            let (line, cause) = place.and_then(|(number, cause)| Some((row(number)?.position, cause))).unwrap_or((0, &error));
+            let (line, cause) =
+                place.and_then(|(number, cause)| Some((row(number)?.position, cause))).unwrap_or((0, &error));
             summary.list(line, cause.into());
         }
         self.progress.set_message(format!("{}: {} points", summary.file, HumanCount(summary.accepted as u64)));
@@ -110,7 +111,8 @@ fn samples(batch: &Batch) -> io::Result<Vec<u8>> {
     for point in batch.points() {
         let series = Series::from_text(point.series);
         let fields = point.shape.fields(point.values, &mut scratch).map_err(io::Error::other)?.collect();
-        let sample = Sample { metric: series.metric(), labels: series.labels().collect(), timestamp: point.time, fields };
+        let sample =
+            Sample { metric: series.metric(), labels: series.labels().collect(), timestamp: point.time, fields };
         serde_json::to_writer(&mut out, &sample)?;
         out.push(b'\n');
     }

@@ -72,8 +72,11 @@ fn lines_keep_their_numbers_across_windows() {
 #[test]
 fn json_is_read_across_windows_however_it_is_laid_out() {
     let (sample, count) = (format!(r#"{{"metric":"m","value":"{}"}}"#, "x".repeat(10_000)), json::WINDOW / 8_000);
-    for (open, between, close, line) in [("", "\n", "", count + 1), ("[", ",", "]", 1), ("{\"metrics\":[\n", ",\n", "]}", count + 2)] {
-        let imported = read(format!("{open}{}{{}}{between}{sample}{close}", format!("{sample}{between}").repeat(count)));
+    for (open, between, close, line) in
+        [("", "\n", "", count + 1), ("[", ",", "]", 1), ("{\"metrics\":[\n", ",\n", "]}", count + 2)]
+    {
+        let imported =
+            read(format!("{open}{}{{}}{between}{sample}{close}", format!("{sample}{between}").repeat(count)));
         assert_eq!((imported.points.len(), imported.refused_lines()), (count + 1, vec![line as u32]));
         assert!(imported.summary.errors[0].cause.starts_with(&format!("sample {}: ", count + 1)));
     }

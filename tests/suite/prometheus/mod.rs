@@ -2,5 +2,4 @@
 
 mod read;
 mod real;
-mod wire;
 mod write;

@@ -1,4 +1,4 @@
-use super::wire::{nested, number, post, series};
+use crate::rig::protobuf::{nested, number, post, series};
 use crate::rig::{self, Daemon, HOUR, MILLISECOND, Reply, SECOND, fleet, recent};
 
 /// Labels, and samples.

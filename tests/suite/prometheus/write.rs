@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::wire::{nested, number, post, sample, series, snappy, varint};
+use crate::rig::protobuf::{nested, number, post, sample, series, snappy, varint};
 use crate::rig::{self, DAY, Daemon, Point, Reply, SECOND, recent};
 
 const PATH: &str = "/api/v1/write";

@@ -14,6 +14,7 @@ mod http;
 mod metrics;
 mod points;
 mod process;
+pub mod protobuf;
 mod redis;
 mod relay;
 mod socket;

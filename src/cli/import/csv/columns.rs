@@ -19,7 +19,9 @@ pub enum Role {
     /// It has no name, as the row numbers from a data frame have none.
     Ignored,
     /// It has been empty so far. Its first value decides.
-    Undecided { is_field: bool },
+    Undecided {
+        is_field: bool,
+    },
 }
 
 pub fn roles(header: &Header, rows: &[Row], options: &Options) -> Result<Vec<Role>, String> {
@@ -36,12 +38,14 @@ pub fn roles(header: &Header, rows: &[Row], options: &Options) -> Result<Vec<Rol
     let fields = options.fields.iter().map(|name| ("--field", name, Role::Undecided { is_field: true }));
     for (flag, name, role) in labels.chain(fields) {
         let known = || excerpt(&names.join(", "));
-        let column = position(names, name).ok_or_else(|| format!("{flag} {} is not one of {}", excerpt(name), known()))?;
+        let column =
+            position(names, name).ok_or_else(|| format!("{flag} {} is not one of {}", excerpt(name), known()))?;
         if *roles[column].get_or_insert(role) != role {
             return Err(format!("{flag} {} names a column that has another use", excerpt(name)));
         }
     }
-    let free = |wanted: &str| (0..names.len()).find(|&column| roles[column].is_none() && simplified(&names[column]) == wanted);
+    let free =
+        |wanted: &str| (0..names.len()).find(|&column| roles[column].is_none() && simplified(&names[column]) == wanted);
     let (metric, host) = (METRIC_NAMES.into_iter().find_map(free).filter(|_| options.metric.is_none()), free("host"));
 
     let role = |column: usize| match roles[column] {
@@ -59,7 +63,8 @@ pub fn roles(header: &Header, rows: &[Row], options: &Options) -> Result<Vec<Rol
 pub fn decide<'a>(is_field: bool, cells: impl Iterator<Item = &'a str>) -> Role {
     let (mut numbers, mut texts) = (0, 0);
     for cell in cells.filter(|cell| !number::is_missing(cell)) {
-        let is_code = !is_field && cell.len() > 1 && cell.starts_with('0') && cell.bytes().all(|byte| byte.is_ascii_digit());
+        let is_code =
+            !is_field && cell.len() > 1 && cell.starts_with('0') && cell.bytes().all(|byte| byte.is_ascii_digit());
         *(if !is_code && number::readings(cell) != [None, None] { &mut numbers } else { &mut texts }) += 1;
     }
     match (numbers, texts) {

@@ -36,7 +36,8 @@ impl<const N: usize> Convention<N> {
     }
 
     pub fn read<T: PartialEq + Clone>(&mut self, readings: &[Option<T>; N]) -> Result<T, Unclear> {
-        let mut possible = readings.iter().zip(self.possible).filter_map(|(reading, possible)| reading.as_ref().filter(|_| possible));
+        let mut possible =
+            readings.iter().zip(self.possible).filter_map(|(reading, possible)| reading.as_ref().filter(|_| possible));
         match possible.next() {
             None if readings.iter().all(Option::is_none) => Err(Unclear::Unreadable),
             None => Err(Unclear::Foreign),

@@ -46,7 +46,8 @@ pub fn zone(text: &str) -> Result<TimeZone, String> {
 
 fn offset(text: &str) -> Option<Offset> {
     let digits = text.strip_prefix(['+', '-'])?;
-    let (hours, minutes) = digits.split_once(':').or(digits.split_at_checked(2).filter(|_| digits.len() == 4)).unwrap_or((digits, "0"));
+    let (hours, minutes) =
+        digits.split_once(':').or(digits.split_at_checked(2).filter(|_| digits.len() == 4)).unwrap_or((digits, "0"));
     let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok().filter(|&minutes| minutes < 60)?);
     let seconds = (i32::from(hours) * 60 + i32::from(minutes)) * 60;
     Offset::from_seconds(if text.starts_with('-') { -seconds } else { seconds }).ok()
@@ -76,7 +77,9 @@ fn exact(instant: Timestamp) -> Option<Moment> {
 /// A time that is one number.
 fn counted(cell: &str, precision: Option<Unit>) -> Option<Moment> {
     let groups = Vec::from_iter(cell.split([',', '.']));
-    let is_grouped = groups.len() > 3 && groups[1..].iter().all(|group| group.len() == 3) && !(cell.contains(',') && cell.contains('.'));
+    let is_grouped = groups.len() > 3
+        && groups[1..].iter().all(|group| group.len() == 3)
+        && !(cell.contains(',') && cell.contains('.'));
     let number = if is_grouped { groups.concat() } else { cell.replace(',', ".") };
     if precision.is_none() {
         let is_compact = number.starts_with("20") || number.starts_with("19");
@@ -118,7 +121,9 @@ fn dates(text: &str) -> [Option<Date>; 3] {
     let text = text.to_lowercase();
     let place = |names: &str, word: &str| names.split(' ').position(|name| word.len() >= 3 && name.starts_with(word));
     let words = text.split(|c: char| !c.is_alphanumeric());
-    let words = Vec::from_iter(words.filter(|word| !["", "at", "of"].contains(word) && place(WEEKDAYS, word).is_none()).take(4));
+    let words = Vec::from_iter(
+        words.filter(|word| !["", "at", "of"].contains(word) && place(WEEKDAYS, word).is_none()).take(4),
+    );
     let [first, second, third] = words[..] else { return [None; 3] };
     let date = |year: &str, month: &str, day: &str| {
         let year = match (year.len(), year.parse::<i16>().ok()?) {

@@ -59,7 +59,8 @@ impl<R: Read> Rows<R> {
         let found = self.reader.read_byte_record(&mut self.record).map_err(io::Error::other)?;
         if self.reader.get_ref().limit() == 0 {
             let limit = limits::LINE_BYTES;
-            let cause = format!("line {before}: a row is longer than the limit of {limit} bytes: is a quote left open?");
+            let cause =
+                format!("line {before}: a row is longer than the limit of {limit} bytes: is a quote left open?");
             return Err(Stop::Content(cause));
         }
         if !found {

@@ -127,7 +127,8 @@ impl<'a> Table<'a> {
         }
         let time = self.time(row)?;
         let (mut draft, mut metric, mut labels) = (batch.draft(), self.metric, Vec::<Label>::new());
-        for (column, (name, cell)) in names.iter().zip(&row.cells).enumerate().filter(|(_, (_, cell))| !cell.is_empty()) {
+        for (column, (name, cell)) in names.iter().zip(&row.cells).enumerate().filter(|(_, (_, cell))| !cell.is_empty())
+        {
             if let Role::Undecided { is_field } = self.roles[column] {
                 self.roles[column] = columns::decide(is_field, [cell.as_str()].into_iter());
             }
@@ -150,9 +151,10 @@ impl<'a> Table<'a> {
         match (self.decimals.read(&readings), readings) {
             (Ok(value), _) => Ok(value),
             (Err(Unclear::Ambiguous), [Some(by_point), _]) if favours_point => Ok(by_point),
-            (Err(Unclear::Ambiguous), _) => {
-                Err(Fault::Ambiguous(format!("{} could be two numbers: give --decimal point or --decimal comma", place())))
-            }
+            (Err(Unclear::Ambiguous), _) => Err(Fault::Ambiguous(format!(
+                "{} could be two numbers: give --decimal point or --decimal comma",
+                place()
+            ))),
             (Err(Unclear::Foreign), _) => Err(refused(format!("{} does not fit the file's decimal mark", place()))),
             (Err(Unclear::Unreadable), _) => Err(refused(format!("{} is not a number", place()))),
         }
@@ -199,7 +201,8 @@ impl<'a> Table<'a> {
             Some(Vec::from_iter(names.map(|(name, _)| excerpt(name))).join(", ")).filter(|list| !list.is_empty())
         };
         let metric = self.metric.map_or_else(|| format!("from {}", list(&[Role::Metric]).unwrap_or_default()), excerpt);
-        let [labels, fields] = [&[Role::Label][..], &[Role::Number, Role::Text]].map(|roles| list(roles).unwrap_or("none".into()));
+        let [labels, fields] =
+            [&[Role::Label][..], &[Role::Number, Role::Text]].map(|roles| list(roles).unwrap_or("none".into()));
         let mut notes = vec![format!("metric {metric}; labels {labels}; fields {fields}")];
         notes.extend(self.roles.contains(&Role::Ignored).then(|| "columns without a name were left out".into()));
         notes.extend(self.assumed_utc.then(|| "times without a zone were read as UTC: see --timezone".into()));

@@ -9,7 +9,8 @@ use crate::model::time::SECOND;
 use crate::protocol::testing::{assert_linear, jumble, labels, mutated};
 use crate::testing::seeded;
 
-const CLEAN: &str = "time,site,temp,lit\n2024-06-13T14:30:00Z,north,1234.5,true\n2024-06-01T00:00:00Z,south,-18,false\n";
+const CLEAN: &str =
+    "time,site,temp,lit\n2024-06-13T14:30:00Z,north,1234.5,true\n2024-06-01T00:00:00Z,south,-18,false\n";
 
 fn with(flags: &str, text: impl AsRef<[u8]>) -> Imported {
     #[derive(Parser)]
@@ -109,7 +110,10 @@ fn a_bad_row_is_named_by_its_line_and_costs_only_itself() {
             let lines: [&[u8]; 7] = [b"time,site,v", b"", b"1,\"two", b"lines\",1", b"", row, b"9,z,1"];
             let Imported { points, summary } = read(lines.join(end));
             assert_eq!(Vec::from_iter(points.iter().map(|point| point.position)), [3, 7]);
-            assert!(matches!(&summary.errors[..], [error] if error.line == 6 && error.cause.contains(cause)), "{summary:?}");
+            assert!(
+                matches!(&summary.errors[..], [error] if error.line == 6 && error.cause.contains(cause)),
+                "{summary:?}"
+            );
         }
     }
 }

@@ -1,6 +1,6 @@
-//! Just enough protobuf to make requests and read replies, sharing nothing with the daemon's.
+//! Just enough protobuf to make Prometheus's messages, sharing nothing with the daemon's.
 
-use crate::rig::{Daemon, MILLISECOND, Reply};
+use super::{Daemon, MILLISECOND, Reply};
 
 pub fn varint(mut number: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
