@@ -63,7 +63,7 @@ struct Reading {
 
 /// Why a file was not read to its end.
 #[derive(Debug, thiserror::Error)]
-enum Stop {
+pub enum Stop {
     #[error("{0}")]
     Io(#[from] io::Error),
     #[error("{0}")]
