@@ -14,7 +14,7 @@ export const UNITS = { y: 365.25 * DAY, d: DAY, h: HOUR, m: MINUTE, s: SECOND, m
  */
 export function number(value, digits = 4) {
   const size = Math.abs(value);
-  if (size >= 1e18 || (size > 0 && size < 1e-4)) return Number(value.toPrecision(digits)).toExponential();
+  if (size >= 1e18 || (size > 0 && size < 1e-4)) return value.toExponential(digits - 1).replace(/\.?0*e/, "e");
   const power = size < 1e4 ? 0 : Math.floor(Math.log10(size) / 3);
   return Number((value / 1000 ** power).toPrecision(digits)) + ["", "k", "M", "G", "T", "P", "E"][power];
 }

@@ -12,21 +12,24 @@ const TIME_STEPS = [
   [1, 2, 7, 14].map((count) => count * DAY),
 ].flat();
 
+/** @param {number} value */
+const finite = (value) => Math.min(Math.max(value, -Number.MAX_VALUE), Number.MAX_VALUE);
+
 /**
  * About `count` round values, of which the first and the last enclose `low` and `high`.
  * @type {(low: number, high: number, count: number) => Tick[]}
  */
 export function valueTicks(low, high, count) {
   const size = Math.max(Math.abs(low), Math.abs(high));
-  const margin = high - low > size * 1e-12 ? 0 : size / 10 || 1;
-  const rough = high / count - low / count + (2 * margin) / count;
+  const margin = high - low > Math.max(size * 1e-12, 1e-300) ? 0 : size > 1e-300 ? size / 10 : 1;
+  const rough = finite(high - low + 2 * margin) / count;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);
-  const [first, last] = [Math.floor((low - margin) / step), Math.ceil((high + margin) / step)];
+  const [first, last] = [Math.floor(low / step - margin / step), Math.ceil(high / step + margin / step)];
   // A large counter's ticks differ only in their last digits.
   const digits = Math.min(Math.max(Math.ceil(Math.log10(size / step)) + 1, 3), 15);
   const ticks = Array.from({ length: last - first + 1 }, (_, place) => (first + place) * step);
-  return ticks.filter(Number.isFinite).map((at) => ({ at, text: number(at, digits) }));
+  return ticks.map(finite).map((at) => ({ at, text: number(at, digits) }));
 }
 
 /**
