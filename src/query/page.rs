@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::future::try_join_all;
 
 use super::{Cursor, Query};
 use crate::model::{Columns, Series, Value};
@@ -36,23 +36,27 @@ pub async fn fill<'a, F: Future<Output = Result<Portion, StoreError>>>(
         let from = cursor.map_or(*range.start(), |cursor| cursor.time.max(*range.start()));
         read(&found[at], from..=*range.end(), POINTS_AHEAD.min(limit + 1))
     };
-    let mut starts = stream::iter(0..found.len()).map(start).buffered(SERIES_AHEAD);
-    for found in found {
-        let (mut portion, mut columns) = (starts.try_next().await?.unwrap_or_default(), Columns::default());
+    let mut starts = Vec::new().into_iter();
+    for (at, own) in found.iter().enumerate() {
+        if at % SERIES_AHEAD == 0 {
+            // All are finished first: one left half done could hold something that the reads below wait for.
+            starts = try_join_all((at..found.len().min(at + SERIES_AHEAD)).map(&start)).await?.into_iter();
+        }
+        let (mut portion, mut columns) = (starts.next().unwrap_or_default(), Columns::default());
         let left_out = loop {
             let left_out = room.fit(&mut portion.columns);
             columns.append(portion.columns);
             match portion.rest.filter(|_| left_out.is_none()) {
                 // One more than fits shows whether there is a next page.
-                Some(rest) => portion = read(found, rest..=*range.end(), room.points + 1).await?,
+                Some(rest) => portion = read(own, rest..=*range.end(), room.points + 1).await?,
                 None => break left_out,
             }
         };
         if !columns.is_empty() {
-            page.series.push((found.series.clone(), columns));
+            page.series.push((own.series.clone(), columns));
         }
         if let Some(time) = left_out {
-            page.next = Some(Cursor { range: range.clone(), series: found.series.text().into(), time });
+            page.next = Some(Cursor { range: range.clone(), series: own.series.text().into(), time });
             break;
         }
     }

@@ -196,3 +196,12 @@ fn series_are_listed_once_by_metric_range_and_page() {
     assert_eq!(listed(&daemon, "limit=1"), "both new old x");
     assert_eq!(daemon.get("/v1/series?limit=3").is(200).json()["series"].as_array().unwrap().len(), 3);
 }
+
+/// Reads that were started ahead once held every turn at raw points, while the page waited for one.
+#[test]
+fn many_long_series_that_are_not_rolled_up_yet_do_not_stall_a_query() {
+    let (_store, daemon) = rig::start(&[("query.timeout", "20s")]);
+    let start = rig::now() / rig::DAY * rig::DAY - 6 * rig::DAY;
+    daemon.write((0..6 * 48).map(|n| rig::fleet(20, n, start + n * 30 * rig::MINUTE)).collect::<String>());
+    assert_eq!(daemon.query(&format!("metric=m&step=30m&from={start}")).len(), 20 * 6 * 48);
+}
