@@ -57,13 +57,18 @@ impl Writer {
             self.registered_through = Arc::downgrade(&session);
         }
 
-        // An EXPIREAT in the past would delete the key.
+        // An EXPIREAT in the past would delete the key, and Redis's clock says what is past.
         let config = session.store.config();
-        let oldest = config.storage.bucket.bucket(time::now() - config.retention.raw.nanos() - time::MINUTE).start;
+        let now = time::now().max(session.on_meta().clock().await? * time::MILLISECOND);
+        let oldest = config.storage.bucket.bucket(now - config.retention.raw.nanos() - time::MINUTE).start;
         let (mut shares, mut failures) = (<[Share; SHARDS]>::default(), Vec::new());
         for (place, &point) in points.iter().enumerate() {
             if point.time < oldest {
-                let cause = format!("a point of {} is now older than retention.raw", excerpt(point.series));
+                let cause = format!(
+                    "a point of {} is older than retention.raw at {}",
+                    excerpt(point.series),
+                    time::timestamp(now)
+                );
                 failures.push(Failure { point: place, reason: Reason::Expired, cause });
             } else {
                 let share = &mut shares[point.id.shard().index()];

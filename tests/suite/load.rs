@@ -46,7 +46,7 @@ fn a_fleet_with_bursts_wrong_clocks_and_resends_reads_back_run_after_run() {
 #[test]
 fn lost_points_are_found() {
     let (store, daemon) = start(&[]);
-    let process = endless(&daemon, "--patience 2s");
+    let process = endless(&daemon, "--patience 2s --resends 0");
     store.flush_all();
     let (succeeded, report) = finish(process);
     assert!(!succeeded && report["read_back"]["missing"].as_u64().unwrap() >= 200, "{report}");

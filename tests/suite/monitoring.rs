@@ -43,6 +43,15 @@ fn the_pipeline_and_the_process_are_measured() {
 }
 
 #[test]
+fn every_metric_is_documented() {
+    let (_store, daemon) = rig::start(&[]);
+    let (page, manual) = (daemon.get("/metrics").is(200).text(), include_str!("../../docs/monitoring.md"));
+    let names = page.lines().filter_map(|line| line.strip_prefix("# TYPE tidegate_")?.split(' ').next());
+    let (listed, missing): (Vec<_>, Vec<_>) = names.partition(|name| manual.contains(&format!("`{name}`")));
+    assert!(missing.is_empty() && !listed.is_empty(), "docs/monitoring.md lacks {missing:?}");
+}
+
+#[test]
 fn clients_cannot_add_series_to_the_page() {
     let (_store, daemon) = rig::start(&[]);
     daemon.get("/invented-path").is(404);
