@@ -16,8 +16,7 @@ use crate::rig::{
 };
 
 const OPEN: [&str; 4] = ["/health", "/ready", "/ping", "/metrics"];
-const WRITES: [&str; 7] =
-    ["/v1/samples", "/write", "/api/v2/write", "/api/v1/write", "/v1/metrics", "/v1/collectd", "/query"];
+const WRITES: [&str; 6] = ["/v1/samples", "/write", "/api/v2/write", "/api/v1/write", "/v1/metrics", "/query"];
 
 pub fn entry(name: &str, token: &str, scope: &str) -> String {
     format!("[[tokens]]\nname = \"{name}\"\ntoken = \"{token}\"\nscope = \"{scope}\"\n")

@@ -81,6 +81,17 @@ fn every_alert_has_a_test() {
 }
 
 #[test]
+fn the_runbook_has_each_alert_with_its_severity() {
+    let pairs = |pattern, text: &str| {
+        let pair = |each: regex::Captures| (each[1].to_owned(), each[2].to_lowercase());
+        Vec::from_iter(Regex::new(pattern).unwrap().captures_iter(text).map(pair))
+    };
+    let rules = pairs(r"(?s)- alert: (\w+).*?severity: (\w+)", &read("alerts.yml"));
+    assert!(!rules.is_empty());
+    assert_eq!(pairs(r"\n## (\w+)\n\n(\w+)", &read("../docs/runbook.md")), rules);
+}
+
+#[test]
 #[ignore = "needs promtool: scripts/test --all"]
 fn the_alerts_pass_their_tests() {
     run(Command::new("promtool").args(["test", "rules"]).arg(path("alerts.test.yml"))).succeeded();
