@@ -52,12 +52,20 @@ eventually() {
     pass "$1"
 }
 
-# Prints so many free loopback ports, on one line.
+# Prints so many free loopback ports, on one line. They are below the kernel's range and the Rust tests', so they
+# stay free while their server is down.
 free_ports() {
     python3 -c '
-import socket, sys
-held = [socket.create_server(("127.0.0.1", 0)) for _ in range(int(sys.argv[1]))]
-print(*(each.getsockname()[1] for each in held))' "$1"
+import itertools, random, socket, sys
+
+def is_free(port):
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
+
+print(*itertools.islice(filter(is_free, random.sample(range(12_000, 20_000), 100)), int(sys.argv[1])))' "$1"
 }
 
 http() { curl --silent --show-error --fail --noproxy '*' --max-time 30 "$@"; }

@@ -23,7 +23,7 @@ impl Moments {
 
 fn check_crashes(with_spool: bool, crash: impl Fn(&mut Store, &mut Daemon, &mut Moments)) {
     let mut moments = Moments(StdRng::seed_from_u64(env::var("FAULTS_SEED").map_or(1, |seed| seed.parse().unwrap())));
-    let mut store = Store::single(&["--appendonly", "yes", "--appendfsync", "always"]);
+    let mut store = Store::under_test_with(&["--appendonly", "yes", "--appendfsync", "always"]);
     let (dir, address) = (TempDir::new().unwrap(), format!("127.0.0.1:{}", free_port()));
     let spool = if with_spool { dir.path().to_str().unwrap() } else { "" };
     let mut daemon = store.daemon(&[("http.listen", &address), ("spool.dir", spool)]);

@@ -17,7 +17,7 @@ const HEAVY: usize = 40_000;
 const LIGHT: usize = 4_000;
 
 fn check_outage(with_spool: bool, ballast: usize, begin: fn(&mut Store), end: fn(&mut Store)) {
-    let (mut store, dir) = (Store::single(&[]), TempDir::new().unwrap());
+    let (mut store, dir) = (Store::under_test(), TempDir::new().unwrap());
     let daemon = store.daemon(&[("spool.dir", if with_spool { dir.path().to_str().unwrap() } else { "" })]);
     let traffic = CROWD.start(&[&daemon]);
     crate::rig::eventually("the first writes", || traffic.acknowledged() > 100);

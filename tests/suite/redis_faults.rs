@@ -94,7 +94,7 @@ fn points_are_findable_after_evictions_which_are_exported() {
         eventually("the keys to be evicted", || store.keys("*").len() <= 1);
         store.configure("maxmemory", "0");
         let evicted: f64 = store.primaries().map(|node| node.info("evicted_keys").parse::<f64>().unwrap()).sum();
-        assert!(evicted >= 300.0);
+        assert!(evicted >= 32.0, "in either layout, each shard had a key");
         eventually_eq(|| daemon.metric("redis_evicted_keys_total", &[]), evicted);
     });
 }

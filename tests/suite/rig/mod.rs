@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | `REDIS_SERVER` | `redis-server` | the server program |
 //! | `SUITE_BINARY` | the one built with the tests | the daemon, such as a release build |
+//! | `SUITE_DENY` | | commands that the servers deny to the daemon, such as `config,keys` |
 //! | `SUITE_LAYOUT` | `open` | the layout of [`Store::under_test`] |
 //! | `SUITE_TOPOLOGY` | `standalone` | its topology: also `sentinel` or `cluster` |
 //! | `SUITE_PYTHON` | | an interpreter with tests/agents/requirements.txt, for the ignored tests |

@@ -1,6 +1,7 @@
 //! One Redis server.
 
 use std::process::Command;
+use std::sync::LazyLock;
 use std::time::Duration;
 use std::{env, fs};
 
@@ -10,10 +11,20 @@ use tempfile::TempDir;
 use super::process::Process;
 use super::{PATIENCE, Signal, free_port, wait_for};
 
+/// The commands that the default user, and so the daemon, may not use.
+static DENIED: LazyLock<Option<String>> = LazyLock::new(|| env::var("SUITE_DENY").ok());
+const ADMIN: &str = "admin";
+
+/// The name and password of a user who may do anything, if the default user may not.
+pub fn admin() -> Option<&'static str> {
+    DENIED.as_ref().map(|_| ADMIN)
+}
+
 pub struct Redis {
     pub process: Process,
     pub port: u16,
     killed: bool,
+    admin: Option<&'static str>,
     arguments: Vec<String>,
     dir: TempDir,
 }
@@ -22,7 +33,14 @@ impl Redis {
     /// `options` are the server's own, such as `["--appendonly", "yes"]`. Without any, it persists nothing.
     pub fn start(options: &[&str]) -> Self {
         let defaults = ["--save", "", "--repl-diskless-sync-delay", "0"];
-        Self::start_in(TempDir::new().unwrap(), &[&defaults, options].concat())
+        let users = DENIED.as_ref().map(|denied| {
+            let rules = String::from_iter(denied.split(',').map(|command| format!(" -{command}")));
+            format!("--user default on nopass ~* &* +@all{rules} --user {ADMIN} on >{ADMIN} ~* &* +@all")
+        });
+        let users = Vec::from_iter(users.iter().flat_map(|users| users.split(' ')));
+        let mut server = Self::start_in(TempDir::new().unwrap(), &[&defaults, options, &users].concat());
+        server.admin = admin();
+        server
     }
 
     /// A Sentinel with these lines in its configuration file.
@@ -40,7 +58,7 @@ impl Redis {
             .map(|_| free_port())
             .find_map(|port| Some((port, launch(port, &dir, &arguments)?)))
             .expect("Redis did not start");
-        Self { process, port, killed: false, arguments, dir }
+        Self { process, port, killed: false, admin: None, arguments, dir }
     }
 
     pub fn address(&self) -> String {
@@ -82,7 +100,9 @@ impl Redis {
     }
 
     pub fn connect(&self) -> Connection {
-        let connection = Client::open(self.url()).unwrap().get_connection_with_timeout(PATIENCE).unwrap();
+        let login = self.admin.map_or(String::new(), |admin| format!("{admin}:{admin}@"));
+        let url = format!("redis://{login}{}", self.address());
+        let connection = Client::open(url).unwrap().get_connection_with_timeout(PATIENCE).unwrap();
         connection.set_read_timeout(Some(PATIENCE)).unwrap();
         connection
     }

@@ -1,5 +1,6 @@
 //! Joins servers into replication groups and Clusters.
 
+use super::redis::admin;
 use super::{Redis, eventually, free_port};
 
 pub const SENTINEL_NAME: &str = "suite";
@@ -24,11 +25,14 @@ pub fn wait_until_in_step(replica: &Redis) {
 
 /// A Sentinel that knows the primary and its replicas, and fails over by itself.
 pub fn watch(servers: &[Redis]) -> Redis {
+    let login =
+        |admin| format!("sentinel auth-user {SENTINEL_NAME} {admin}\nsentinel auth-pass {SENTINEL_NAME} {admin}");
     let sentinel = Redis::sentinel(&format!(
         "sentinel monitor {SENTINEL_NAME} 127.0.0.1 {} 1\n\
          sentinel down-after-milliseconds {SENTINEL_NAME} 2000\n\
-         sentinel failover-timeout {SENTINEL_NAME} 5000\n",
-        servers[0].port
+         sentinel failover-timeout {SENTINEL_NAME} 5000\n{}\n",
+        servers[0].port,
+        admin().map(login).unwrap_or_default()
     ));
     eventually("Sentinel to know the replicas", || {
         let replicas: Vec<redis::Value> = sentinel.call(&["SENTINEL", "REPLICAS", SENTINEL_NAME]);
