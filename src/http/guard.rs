@@ -17,7 +17,7 @@ use crate::telemetry::Denial;
 
 const OPEN: &[&str] = &["/health", "/ready", "/ping", "/metrics"];
 /// `/query` only answers the handshake that Influx clients make before they write.
-const WRITES: &[&str] = &["/v1/samples", "/write", "/api/v2/write", "/api/v1/write", "/v1/metrics", "/query"];
+pub const WRITES: &[&str] = &["/v1/samples", "/write", "/api/v2/write", "/api/v1/write", "/v1/metrics", "/query"];
 /// collectd and browsers send credentials only after this.
 const CHALLENGE: &str = r#"Basic realm="tidegate", charset="UTF-8""#;
 /// Each costs a hash and a pass over the tokens, and no client sends more.

@@ -1,6 +1,7 @@
 //! The HTTP interface. docs/http.md describes each route.
 
 mod body;
+mod departure;
 mod error;
 mod explorer;
 mod guard;

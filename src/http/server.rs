@@ -1,5 +1,6 @@
 //! Runs HTTP/1.1 on each connection, with TLS if it is on and the timeouts that axum's own server lacks.
 
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
@@ -16,7 +17,8 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::guard::guard;
+use super::departure::Watched;
+use super::guard::{WRITES, guard};
 use crate::net::Serving;
 use crate::telemetry::Denial;
 
@@ -40,37 +42,36 @@ pub async fn run(serving: Serving, listener: TcpListener, mut routes: Router) {
     serving.accept_if("http", listener, farewell.as_bytes(), |_| true, connect).await;
 }
 
-async fn connect(serving: Serving, mut stream: TcpStream, peer: SocketAddr, routes: Router) {
+async fn connect(serving: Serving, stream: TcpStream, peer: SocketAddr, routes: Router) {
     let patience = serving.config.limits.client_timeout.get();
     _ = stream.set_nodelay(true);
     // Ends the connection of a client that does not take its reply.
     #[cfg(target_os = "linux")]
     let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(patience));
+    let mut stream = Watched::new(stream);
     if let Some(tls) = serving.access.tls() {
-        let handshake = timeout(patience, shake_hands(&serving, &tls, &mut stream, peer));
+        let handshake = timeout(patience, shake_hands(&serving, &tls, stream.clone(), peer));
         if let Some(Ok(Some(mut secured))) = serving.stop.run_until_cancelled(handshake).await {
-            converse(&serving, &mut secured, peer, routes).await;
+            converse(&serving, &mut secured, &stream, peer, routes).await;
             _ = timeout(patience, secured.shutdown()).await;
         }
     } else {
-        converse(&serving, &mut stream, peer, routes).await;
+        converse(&serving, stream.clone(), &stream, peer, routes).await;
     }
     // Closing with a refused body unread would reset the connection, and the client would never see why.
     _ = stream.shutdown().await;
     _ = serving.stop.run_until_cancelled(timeout(LINGER, copy(&mut stream, &mut sink()))).await;
 }
 
-async fn shake_hands<'a>(
+async fn shake_hands(
     serving: &Serving,
     tls: &TlsAcceptor,
-    stream: &'a mut TcpStream,
+    mut stream: Watched,
     peer: SocketAddr,
-) -> Option<TlsStream<&'a mut TcpStream>> {
+) -> Option<TlsStream<Watched>> {
     let deny = |cause: String| serving.metrics.deny("http", Denial::Tls, Some(peer), cause);
-    let mut first = [0];
     // A balancer's check connects and says nothing.
-    stream.peek(&mut first).await.ok().filter(|&read| read > 0)?;
-    if first[0].is_ascii_uppercase() {
+    if stream.next_byte().await?.is_ascii_uppercase() {
         deny("plain HTTP came to a port that expects TLS".into());
         _ = stream.write_all(NOT_TLS.as_bytes()).await;
         return None;
@@ -78,11 +79,26 @@ async fn shake_hands<'a>(
     tls.accept(stream).await.inspect_err(|error| deny(format!("the TLS handshake failed: {error}"))).ok()
 }
 
-async fn converse(serving: &Serving, stream: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr, routes: Router) {
+/// `stream` is `socket`, or TLS over it.
+async fn converse(
+    serving: &Serving,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    socket: &Watched,
+    peer: SocketAddr,
+    routes: Router,
+) {
     let routes = TowerToHyperService::new(routes);
     let answer = service_fn(|mut request| {
         request.extensions_mut().insert(peer);
-        routes.call(request)
+        let (is_query, socket) = (!WRITES.contains(&request.uri().path()), socket.clone());
+        let answer = routes.call(request);
+        async move {
+            tokio::select! {
+                biased;
+                Ok(reply) = answer => Ok(reply),
+                () = socket.departure(), if is_query => Err(io::Error::from(ErrorKind::ConnectionAborted)),
+            }
+        }
     });
     let mut server = http1::Builder::new();
     server.timer(TokioTimer::new()).max_buf_size(BUFFER_BYTES);

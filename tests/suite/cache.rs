@@ -89,6 +89,16 @@ fn the_claim_of_a_dead_daemon_only_delays_others() {
 }
 
 #[test]
+fn a_query_that_waits_stops_when_its_client_leaves() {
+    let store = Store::single(&[]);
+    let daemon = store.daemon(&[ON[0], ("query.timeout", "10m")]);
+    ask(&daemon, COUNT);
+    let key = results(&store).remove(0);
+    store.redis().call::<()>(&["RENAME", &key, &format!("{key}:claim")]);
+    assert_eq!(daemon.raw_http().send(format!("GET {COUNT} HTTP/1.1\r\nHost: t\r\n\r\n")).finish(), "");
+}
+
+#[test]
 fn its_size_is_capped() {
     let store = Store::single(&[]);
     let daemon = store.daemon(ON);

@@ -129,6 +129,15 @@ fn a_body_cut_short_stores_nothing() {
 }
 
 #[test]
+fn a_slow_write_goes_on_after_its_sender_has_closed_its_side() {
+    let (store, daemon) = rig::start(&[]);
+    store.pause_writes(std::time::Duration::from_millis(1200));
+    let reply = daemon.raw_http().send("POST /write HTTP/1.1\r\nHost: t\r\nContent-Length: 6\r\n\r\nm n=1i").finish();
+    assert_mentions(&reply, &["HTTP/1.1 204"]);
+    assert_eq!(daemon.fields("m"), [json!({"n": 1})]);
+}
+
+#[test]
 fn one_connection_serves_many_writes_and_expect_continue() {
     let (_store, daemon) = rig::start(&[]);
     let mut socket = daemon.raw_http();
