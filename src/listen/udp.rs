@@ -19,11 +19,11 @@ pub async fn serve_udp(serving: Serving, socket: UdpSocket, ingest: Arc<Ingest>)
     let take = async move |datagram: &[u8]| {
         _ = ingest.write(LineParser::new(datagram, None), datagram.len(), origin).await;
     };
-    receive(&serving, &socket, take).await;
+    receive(&serving, "line.udp", &socket, take).await;
 }
 
 /// Hands each datagram to `take`, until the daemon stops.
-pub async fn receive(serving: &Serving, socket: &UdpSocket, mut take: impl AsyncFnMut(&[u8])) {
+pub async fn receive(serving: &Serving, listener: &str, socket: &UdpSocket, mut take: impl AsyncFnMut(&[u8])) {
     let receive = async {
         let mut datagram = vec![0; LARGEST_DATAGRAM];
         loop {
@@ -36,7 +36,7 @@ pub async fn receive(serving: &Serving, socket: &UdpSocket, mut take: impl Async
                     Err(_) => break,
                 },
             };
-            if serving.admits("line.udp", peer) {
+            if serving.admits(listener, peer) {
                 take(&datagram[..length]).await;
             }
             tokio::task::consume_budget().await;

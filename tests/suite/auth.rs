@@ -1,8 +1,7 @@
 //! Ways in to the daemon: tokens, scopes, allowed networks and TLS.
 
 use std::fs;
-use std::io::Write;
-use std::net::{SocketAddr, TcpStream, UdpSocket};
+use std::net::SocketAddr;
 use std::process::Command;
 
 use base64::Engine;
@@ -138,20 +137,24 @@ fn no_secret_is_shown_by_check_config_or_by_its_errors() {
 
 #[test]
 fn raw_listeners_take_only_the_allowed_networks() {
-    let (_store, daemon) = start(&[("auth.token", "t"), ("auth.allowed_networks", "127.0.0.2/31")]);
-    for (source, metric) in [("127.0.0.4:0", "stranger"), ("127.0.0.3:0", "friend")] {
-        let (source, line): (SocketAddr, _) = (source.parse().unwrap(), format!("{metric} n=1i\n"));
-        let socket = socket2::Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-        socket.bind(&source.into()).unwrap();
-        socket.connect(&daemon.address("line.tcp").into()).unwrap();
-        _ = TcpStream::from(socket).write_all(line.as_bytes());
-        UdpSocket::bind(source).unwrap().send_to(line.as_bytes(), daemon.address("line.udp")).unwrap();
-    }
-    eventually_eq(|| daemon.query("metric=friend&p=t").len(), 2);
-    assert_eq!(daemon.query("metric=stranger&p=t"), []);
-    for listener in ["line.tcp", "line.udp"] {
+    let more = [("graphite.tcp", "127.0.0.1:0"), ("statsd.udp", "127.0.0.1:0"), ("statsd.interval", "50ms")];
+    let (_store, daemon) =
+        start(&[&more[..], &[("auth.token", "t"), ("auth.allowed_networks", "127.0.0.2/31")]].concat());
+    for (listener, rest) in
+        [("line.tcp", " n=1i"), ("line.udp", " n=1i"), ("graphite.tcp", " 1"), ("statsd.udp", ":1|c")]
+    {
+        for (source, metric) in [("127.0.0.4:0", "stranger"), ("127.0.0.3:0", listener)] {
+            let source: SocketAddr = source.parse().unwrap();
+            let kind = if listener.ends_with("tcp") { Type::STREAM } else { Type::DGRAM };
+            let socket = socket2::Socket::new(Domain::IPV4, kind, None).unwrap();
+            socket.bind(&source.into()).unwrap();
+            socket.connect(&daemon.address(listener).into()).unwrap();
+            _ = socket.send(format!("{metric}{rest}\n").as_bytes());
+        }
+        eventually_eq(|| daemon.query(&format!("metric={listener}&p=t")).len(), 1);
         assert_eq!(daemon.metric("access_denied_total", &[("listener", listener), ("reason", "network")]), 1.0);
     }
+    assert_eq!(daemon.query("metric=stranger&p=t"), []);
     daemon.logged(&["auth.allowed_networks", "127.0.0.4"]);
 }
 
