@@ -21,10 +21,15 @@ fn url_as(store: &Store, credentials: &str) -> String {
     store.servers[0].url().replace("//", &format!("//{credentials}@"))
 }
 
+/// The user's name, and then its rule.
+pub fn documented_rule() -> String {
+    let manual = include_str!("../../docs/durability.md").replace("\\\n", " ").replace('\'', "");
+    manual.lines().find_map(|line| line.strip_prefix("redis-cli ACL SETUSER ")).unwrap().into()
+}
+
 #[test]
 fn the_documented_acl_rule_is_enough() {
-    let manual = include_str!("../../docs/durability.md").replace("\\\n", " ").replace('\'', "");
-    let rule = manual.lines().find_map(|line| line.strip_prefix("redis-cli ACL SETUSER ")).unwrap();
+    let rule = documented_rule();
     let store = Store::under_test();
     for server in &store.servers {
         server.call::<()>(&[vec!["ACL", "SETUSER"], rule.split_whitespace().collect()].concat());

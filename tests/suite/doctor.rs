@@ -5,6 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::access::documented_rule;
 use crate::rig::{DAY, Daemon, HOUR, MILLISECOND, Redis, SECOND, Settings, Signal, Store};
 use crate::rig::{assert_mentions, eventually, fleet, now, recent, run};
 
@@ -128,6 +129,29 @@ fn every_kind_of_key_is_known_and_gets_its_expiry_back() {
             assert_eq!(after[key], *expiry, "{key}");
         }
     }
+}
+
+#[test]
+fn the_query_caches_keys_are_known() {
+    let store = Store::single(HEALTHY);
+    store.daemon(&[("query.cache_ttl", "10m")]).get("/v1/top?metric=m").is(200);
+    let reply = store.keys("ts:cache:*").into_iter().find(|key| !key.ends_with(":sizes")).unwrap();
+    store.redis().call::<()>(&["SET", &format!("{reply}:claim"), ""]);
+    doctor(&store, &[]).finds("expiry=fault", &[":claim"]);
+    doctor(&store, &["--fix"]).is_clean();
+}
+
+#[test]
+fn the_documented_acl_rule_gives_a_full_report() {
+    let (store, manual) = (healthy(&points("m,host=a", 1)), include_str!("../../docs/operating.md"));
+    let more = manual.split('`').find(|code| code.starts_with("+slowlog")).unwrap();
+    let rule = format!("ACL SETUSER {} {more}", documented_rule());
+    store.redis().call::<()>(&Vec::from_iter(rule.split_whitespace()));
+    store.configure("appendonly", "no");
+    let url = store.redis().url().replace("//", "//tidegate:PASSWORD@");
+    let report = doctor_with(&store, &[("redis.url", &url)], &["--fix"]);
+    report.finds("persistence=warning", &["restart loses"]);
+    assert!(report.json["bytes"].is_u64());
 }
 
 #[test]

@@ -41,6 +41,9 @@ pub enum Kind<'a> {
     Quota,
     ActiveSeries,
     ActiveCounts,
+    /// A reply, or a claim on one.
+    Cached,
+    CacheSizes,
     /// Under the prefix, but not of this version's making. It is never changed.
     Unknown,
 }
@@ -86,6 +89,8 @@ impl<'a> Kind<'a> {
             ["quota", number, _, _] => shard(number).and(Some(Self::Quota))?,
             ["active", "0", _, _, name] if name.starts_with('s') => Self::ActiveSeries,
             ["active", "0", _, _, name] if name.starts_with('m') => Self::ActiveCounts,
+            ["cache", number, "sizes"] => shard(number).and(Some(Self::CacheSizes))?,
+            ["cache", number, _] | ["cache", number, _, "claim"] => shard(number).and(Some(Self::Cached))?,
             _ => return None,
         })
     }
@@ -96,8 +101,8 @@ impl<'a> Kind<'a> {
             Self::Open { detail: true, .. } | Self::Index { name: "s", .. } | Self::Quota | Self::ActiveCounts => {
                 "hash"
             }
-            Self::Open { .. } | Self::Index { .. } | Self::Marks { .. } | Self::MarkedDays => "zset",
-            Self::Meta | Self::Packed { .. } | Self::Rollup { .. } | Self::Lease => "string",
+            Self::Open { .. } | Self::Index { .. } | Self::Marks { .. } | Self::MarkedDays | Self::CacheSizes => "zset",
+            Self::Meta | Self::Packed { .. } | Self::Rollup { .. } | Self::Lease | Self::Cached => "string",
             Self::Journal => "list",
             Self::ActiveSeries => "set",
             Self::Unknown => return None,
@@ -136,7 +141,7 @@ impl<'a> Kind<'a> {
                 Expiry { right: least..=most, wanted: most }
             }
             Self::Marks { .. } | Self::MarkedDays | Self::Journal => after(config.retention.raw.nanos() + 2 * DAY),
-            Self::Lease => after(10 * SECOND),
+            Self::Lease | Self::Cached | Self::CacheSizes => after(10 * SECOND),
             Self::Quota => after(2 * config.quota.window.nanos()),
             Self::ActiveSeries | Self::ActiveCounts => after(2 * config.quota.series_idle.nanos()),
         })
