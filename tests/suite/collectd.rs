@@ -34,7 +34,9 @@ fn collectd_is_told_which_format_to_use() {
 #[test]
 #[ignore = "needs collectd: scripts/test --all"]
 fn collectd_writes_over_http_and_graphite() {
-    let (_store, daemon) = rig::start(&[("graphite.tcp", "127.0.0.1:0")]);
+    // It sends its password only once it is challenged.
+    let (store, daemon) = rig::start(&[("graphite.tcp", "127.0.0.1:0"), ("auth.token", "secret")]);
+    let reader = store.daemon(&[]);
     let (folder, port, url) =
         (TempDir::new().unwrap(), daemon.address("graphite.tcp").port(), daemon.url("/v1/samples"));
     let table = folder.path().join("table");
@@ -68,6 +70,8 @@ fn collectd_writes_over_http_and_graphite() {
           <Node "tidegate">
             URL "{url}"
             Format "JSON"
+            User "any"
+            Password "secret"
           </Node>
         </Plugin>
         <Plugin write_graphite>
@@ -84,7 +88,7 @@ fn collectd_writes_over_http_and_graphite() {
     let _collectd =
         Process::spawn(command.current_dir(&folder).env("NO_PROXY", "127.0.0.1").args(["-f", "-C", "config"]));
 
-    let first = |metric: &str| wait_for(metric, || daemon.points(metric).into_iter().next());
+    let first = |metric: &str| wait_for(metric, || reader.points(metric).into_iter().next());
     let labels = json!({"host": "web.example", "plugin_instance": "boiler", "type_instance": "north"});
     for (metric, value) in [("table_temperature", json!(61.5)), ("table_derive", json!(14))] {
         let point = first(metric);

@@ -45,4 +45,5 @@ mod sockets;
 mod spool;
 mod statsd;
 mod stored;
+mod telegraf;
 mod topologies;
