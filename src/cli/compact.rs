@@ -4,7 +4,7 @@ use std::io::{Write, stderr, stdout};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use super::Outcome;
+use super::{Outcome, progress};
 use crate::config::Config;
 use crate::jobs::{self, Report};
 use crate::store::Store;
@@ -19,7 +19,8 @@ pub struct Arguments {
 
 pub async fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
     let metrics = Arc::new(Metrics::new()?);
-    let report = jobs::compact(config, &metrics, &Store::new(config.clone(), metrics.clone())?).await?;
+    let store = Store::new(config.clone(), metrics.clone())?;
+    let report = progress::during("compacting", jobs::compact(config, &metrics, &store)).await?;
     let Report { blocks_folded, series_days_settled, errors } = &report;
     if arguments.json {
         writeln!(stdout(), "{}", serde_json::to_string(&report)?)?;

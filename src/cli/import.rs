@@ -14,13 +14,15 @@ use std::io::{self, BufRead, Write, stderr, stdout};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use input::Format;
 use send::Sender;
-use sink::{Destination, Sink};
-use summary::{FileSummary, Summary};
+pub use sink::Destination;
+use sink::Sink;
+pub use summary::FileSummary;
+use summary::Summary;
 
-use super::{Outcome, client};
+use super::{Outcome, client, progress};
 use crate::config::{Config, Span};
 use crate::model::time::Unit;
 
@@ -49,8 +51,8 @@ pub struct Arguments {
     reading: Reading,
 }
 
-#[derive(clap::Args, Default)]
-struct Reading {
+#[derive(clap::Args, Default, PartialEq)]
+pub struct Reading {
     /// [default: by the file's name, or else its content]
     #[arg(long)]
     format: Option<Format>,
@@ -76,7 +78,7 @@ pub enum Stop {
 pub fn run(config: &Config, arguments: &Arguments) -> Outcome {
     // A misspelt name is better known before the first file's hours than after.
     let sizes = arguments.files.iter().map(|path| input::size(path).map_err(|error| format!("{path:?}: {error}")));
-    let progress = progress_bar(sizes.collect::<Result<Vec<_>, _>>()?.into_iter().sum())?;
+    let progress = progress::bytes(sizes.collect::<Result<Vec<_>, _>>()?.into_iter().sum());
     let mut destination: Box<dyn Destination> = match arguments.dry_run {
         true => Box::new(send::Printer(stdout())),
         false => Box::new(Sender::new(config, &arguments.daemon, arguments.retry_for.get(), progress.clone())?),
@@ -87,9 +89,7 @@ pub fn run(config: &Config, arguments: &Arguments) -> Outcome {
     for (path, summary) in arguments.files.iter().zip(&mut files) {
         let outcome = match given_up {
             true => Err(Stop::Destination("it was not read".into())),
-            false => input::open(path, &progress)
-                .map_err(Stop::Io)
-                .and_then(|text| import(path, text, &arguments.reading, Sink::new(&mut *destination, summary))),
+            false => read(path, &arguments.reading, &progress, &mut *destination, summary),
         };
         given_up = matches!(outcome, Err(Stop::Destination(_)));
         summary.stopped = outcome.err().map(|stop| stop.to_string());
@@ -103,6 +103,17 @@ pub fn run(config: &Config, arguments: &Arguments) -> Outcome {
         (_, false) => summary.write("stored", &mut stdout(), &mut stderr())?,
     }
     Ok(if summary.is_clean() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Gives a file's points to `destination`.
+pub fn read(
+    path: &Path,
+    reading: &Reading,
+    progress: &ProgressBar,
+    destination: &mut dyn Destination,
+    summary: &mut FileSummary,
+) -> Result<(), Stop> {
+    import(path, input::open(path, progress)?, reading, Sink::new(destination, summary))
 }
 
 fn import(path: &Path, text: impl BufRead, reading: &Reading, mut sink: Sink) -> Result<(), Stop> {
@@ -120,13 +131,4 @@ fn import(path: &Path, text: impl BufRead, reading: &Reading, mut sink: Sink) ->
         // What came before a fault in the file is good.
         _ => sink.flush().and(read),
     }
-}
-
-/// It shows only on a terminal.
-fn progress_bar(bytes: Option<u64>) -> Result<ProgressBar, indicatif::style::TemplateError> {
-    let (bar, template) = match bytes {
-        Some(bytes) => (ProgressBar::new(bytes), "{bar:30} {bytes} of {total_bytes}, {eta} left  {wide_msg}"),
-        None => (ProgressBar::no_length(), "{spinner} {bytes}  {wide_msg}"),
-    };
-    Ok(bar.with_style(ProgressStyle::with_template(template)?).with_finish(ProgressFinish::AndClear))
 }

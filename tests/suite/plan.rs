@@ -140,14 +140,21 @@ fn a_sample_gives_one_plan_however_it_was_saved() {
     ] {
         assert_eq!(plan_of(&sample, "--series 9").succeeded(), expected);
     }
+    let rows = String::from_iter((0..50).map(|n| format!("{};a;{},5\n", 1_718_150_400 + 10 * n, noise(n))));
+    let choices = |plan: &str| serde_json::from_str::<Value>(plan).unwrap()["choices"].clone();
+    let table = plan_of(format!("time;host;value\n{rows}").as_bytes(), "--series 9 --metric m").succeeded();
+    assert_eq!(choices(&table), choices(&expected));
 }
 
 #[test]
 fn a_sample_that_says_too_little_is_explained() {
     assert_mentions(&plan_of(b"", "").failed(), &["no usable point"]);
-    assert_mentions(&plan_of(b"time;value\n1;2\n", "").failed(), &["line 1"]);
-    assert_mentions(&plan_of(b"m n=1\n", "").failed(), &["--interval"]);
+    assert_mentions(&plan_of(b"time;value\nnoon;2\n", "").failed(), &["line 2"]);
+    assert_mentions(&plan_of(b"m n=1\nm n=2\n", "").failed(), &["--interval"]);
+    assert_mentions(&plan_of(b"m n=1 5\n", "").failed(), &["--interval"]);
     assert_mentions(&plan_of(b"m n=1\nbad\n", "--interval 10s").succeeded(), &["guesses", "line 2"]);
     assert_mentions(&plan_of(b"m n=1\n", "--interval 0s").failed(), &["1ms"]);
     assert_mentions(&run(tidegate(&[]).args(["plan", "--series=5"])).failed(), &["--interval"]);
+    let mistyped = run(tidegate(&[]).args(["plan", "--series=5", "--interval=1s", "--field=4"]));
+    assert_mentions(&mistyped.failed(), &["--fields"]);
 }

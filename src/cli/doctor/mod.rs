@@ -12,6 +12,7 @@ use report::{Deletion, Report};
 
 use super::Outcome;
 use super::figures::{count, print, size};
+use super::progress::during;
 use crate::config::Config;
 use crate::model::excerpt;
 use crate::store::{Inspector, Store, StoreError, Survey};
@@ -44,7 +45,7 @@ pub struct Arguments {
 pub async fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
     let inspector = Inspector::open(&Store::new(config.clone(), Arc::new(Metrics::new()?))?).await?;
     if let Some(metric) = &arguments.delete_metric {
-        let purged = inspector.purge(metric, arguments.yes).await?;
+        let purged = during("looking for the metric's keys", inspector.purge(metric, arguments.yes)).await?;
         if purged.series + purged.keys == 0 {
             return Err(format!("the store has no metric {}", excerpt(metric)).into());
         }
@@ -58,11 +59,12 @@ pub async fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
     };
     // Before the walk, which could add to the slow log.
     let mut servers = inspector.servers().await;
-    let (mut survey, mut fixed, mut withheld) = (inspector.survey(arguments.thorough).await?, None, false);
+    let walk = || during("looking through the store", inspector.survey(arguments.thorough));
+    let (mut survey, mut fixed, mut withheld) = (walk().await?, None, false);
     if arguments.fix {
         withheld = announce(&survey, config, arguments.yes)? && !arguments.yes;
-        fixed = Some(inspector.repair(arguments.yes, arguments.thorough).await?);
-        (servers, survey) = (inspector.servers().await, inspector.survey(arguments.thorough).await?);
+        fixed = Some(during("mending", inspector.repair(arguments.yes, arguments.thorough)).await?);
+        (servers, survey) = (inspector.servers().await, walk().await?);
     }
     let mut all = vec![findings::of_settings(mismatch.as_ref())];
     all.extend(findings::of_keys(&survey));

@@ -41,7 +41,7 @@ pub struct Options {
     #[arg(long = "label", value_name = "COLUMN")]
     labels: Vec<String>,
     /// A column that is a field, though it holds text; may be repeated
-    #[arg(long = "field", value_name = "COLUMN")]
+    #[arg(id = "field", long = "field", value_name = "COLUMN")]
     fields: Vec<String>,
     /// One character, or "tab" [default: whichever of , ; | and tab gives a header]
     #[arg(long, value_name = "CHARACTER", value_parser = delimiter)]

@@ -1,5 +1,6 @@
 //! What became of each file.
 
+use std::fmt::{self, Display};
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -37,6 +38,12 @@ pub struct LineError {
     pub cause: String,
 }
 
+impl Display for LineError {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "line {}: {}", self.line, self.cause)
+    }
+}
+
 impl FileSummary {
     pub fn new(path: &Path) -> Self {
         let name = if path == Path::new("-") { "standard input".into() } else { path.to_string_lossy() };
@@ -67,7 +74,7 @@ impl Summary {
             if *untimed > 0 {
                 writeln!(out, "{file}: {untimed} without a timestamp got the time of the import")?;
             }
-            errors.iter().try_for_each(|LineError { line, cause }| writeln!(faults, "{file}: line {line}: {cause}"))?;
+            errors.iter().try_for_each(|error| writeln!(faults, "{file}: {error}"))?;
             if *refused > errors.len() {
                 writeln!(faults, "{file}: {} more were refused", refused - errors.len())?;
             }

@@ -5,7 +5,7 @@ mod send;
 mod tally;
 mod verify;
 
-use std::io::{IsTerminal, Write, stderr};
+use std::io::{Write, stderr};
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -20,9 +20,9 @@ use tally::{Report, Tally};
 use tokio::signal::unix::{SignalKind, signal};
 use verify::Check;
 
-use super::Outcome;
 use super::client::{self, Client};
 use super::figures::{count, print};
+use super::{Outcome, progress};
 use crate::config::{Config, Span};
 use crate::model::time::{self, MILLISECOND};
 
@@ -185,13 +185,13 @@ impl Run {
         report
     }
 
-    /// Runs each job in a thread, showing `progress` meanwhile. A failure stops the sending.
+    /// Runs each job in a thread, showing `status` meanwhile. A failure stops the sending.
     fn in_parallel(
         &self,
         jobs: impl IntoIterator<Item = impl FnOnce() -> Result<(), LoadError> + Send>,
-        progress: impl Fn(&Tally) -> String,
+        status: impl Fn(&Tally) -> String,
     ) -> Result<(), LoadError> {
-        let (live, failure) = (stderr().is_terminal(), Mutex::new(Ok(())));
+        let (live, failure) = (progress::line(), Mutex::new(Ok(())));
         let fail = |error| {
             if !matches!(error, LoadError::Interrupted) {
                 *failure.lock() = Err(error);
@@ -202,17 +202,13 @@ impl Run {
             let threads = Vec::from_iter(jobs.into_iter().map(|job| scope.spawn(|| job().map_err(fail))));
             for tick in (1..).take_while(|_| !threads.iter().all(|thread| thread.is_finished())) {
                 thread::sleep(Duration::from_millis(100));
-                let line = progress(&self.tally.lock());
-                match live {
-                    true => _ = write!(stderr(), "\r\x1b[K{line}"),
-                    false if tick % 50 == 0 => _ = writeln!(stderr(), "{line}"),
-                    false => {}
+                let line = status(&self.tally.lock());
+                if live.is_hidden() && tick % 50 == 0 {
+                    _ = writeln!(stderr(), "{line}");
                 }
+                live.set_message(line);
             }
         });
-        if live {
-            _ = write!(stderr(), "\r\x1b[K");
-        }
         failure.into_inner()
     }
 }

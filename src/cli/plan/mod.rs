@@ -13,6 +13,7 @@ use sample::Sample;
 
 use super::Outcome;
 use super::figures::{count, print};
+use super::import::Reading;
 use crate::config::{Config, Layout, Span};
 use crate::model::limits;
 use crate::model::time::{self, DAY, MILLISECOND, MINUTE, Width, YEAR};
@@ -33,7 +34,7 @@ pub const EXAMPLES: &str = "Examples:
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Line protocol or JSON, with gzip or without, that shows what senders send; - for standard input
+    /// A file that shows what senders send, in any format that `import` reads; - for standard input
     sample: Option<PathBuf>,
     /// Series that report at any one time [default: those of the sample]
     #[arg(long, required_unless_present = "sample", value_parser = series)]
@@ -48,6 +49,8 @@ pub struct Arguments {
     /// Print the plan as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 fn series(text: &str) -> Result<u64, &'static str> {
@@ -61,9 +64,19 @@ pub fn run(config: &Config, arguments: &Arguments) -> Outcome {
         return Err("--interval must be at least 1ms".into());
     }
     let sample = match &arguments.sample {
-        Some(path) => Sample::read(path).map_err(|error| format!("sample {}: {error}", path.display()))?,
+        Some(path) => {
+            Sample::read(path, &arguments.reading).map_err(|error| format!("sample {}: {error}", path.display()))?
+        }
+        None if arguments.reading != Reading::default() => {
+            return Err(
+                "flags for reading a sample were given, but no sample; for a number of fields, use --fields".into()
+            );
+        }
         None => Sample::made_up(given.unwrap_or(DAY), arguments.fields.into()),
     };
+    if given.is_none() && !sample.is_timed() {
+        return Err("the sample has points without a time: give --interval".into());
+    }
     let kept = Vec::from_iter(sample.series.iter().filter(|(_, columns)| !columns.is_empty()));
     let kept = Vec::from_iter(kept.iter().step_by(kept.len().div_ceil(MEASURED_SERIES).max(1)));
     let intervals = Vec::from_iter(kept.iter().map(|(_, columns)| given.or_else(|| cost::interval(columns))));
@@ -80,12 +93,18 @@ pub fn run(config: &Config, arguments: &Arguments) -> Outcome {
         notes.push(
             "Packed sizes and rollups are for noisy gauges with two decimals. A sample file gives your own.".into(),
         );
+    } else if !sample.is_timed() {
+        notes.push("The sample has points without a time, so packed sizes and rollups are guesses.".into());
     } else if 2 * load.profiles.iter().filter(|profile| profile.is_telling()).count() < load.profiles.len() {
         notes.push(format!("Most series have under {TELLING_POINTS} points, so packed sizes and rollups are guesses."));
     }
-    if let Some(first) = &sample.first_refusal {
-        notes.push(format!("Left out of the sample as unusable: {}, such as {first}", count(sample.refused as u64)));
+    if let Some(first) = sample.summary.errors.first() {
+        notes.push(format!(
+            "Left out of the sample as unusable: {}, such as {first}",
+            count(sample.summary.refused as u64)
+        ));
     }
+    notes.extend(sample.summary.notes.iter().map(|note| format!("The sample: {note}.")));
     let points_per_second = load.sum(Profile::points_per_day) / 86_400.0;
     print(&Plan { series, points_per_second, choices: load.choices(), notes }, arguments.json)?;
     Ok(ExitCode::SUCCESS)
