@@ -29,7 +29,7 @@ pub enum MatcherError {
     #[error("{0} is not label=value, label!=value, label=~pattern or label!~pattern")]
     Form(String),
     #[error("{0} is not a usable pattern: {1}")]
-    Pattern(String, regex::Error),
+    Pattern(String, String),
 }
 
 impl Matcher {
@@ -37,7 +37,11 @@ impl Matcher {
         let compile = |pattern: &str| {
             let mut builder = RegexBuilder::new(pattern);
             builder.dot_matches_new_line(true).size_limit(COMPILED_PATTERN_BYTES);
-            builder.build().map_err(|error| MatcherError::Pattern(excerpt(value), error))
+            builder.build().map_err(|error| {
+                // The lines before the last repeat the pattern as it came, control characters included.
+                let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+                MatcherError::Pattern(excerpt(value), cause)
+            })
         };
         let pattern = match kind {
             MatchKind::Equal | MatchKind::NotEqual => None,
@@ -97,5 +101,11 @@ mod tests {
         for bad in ["host", "=a", "host=~(", "host=~a)|(b"] {
             assert!(bad.parse::<Matcher>().is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn a_bad_pattern_is_explained_in_one_line() {
+        let error = "host=~\u{1b}\n(".parse::<Matcher>().unwrap_err();
+        assert_eq!(error.to_string(), r#""\u{1b}\n(" is not a usable pattern: unclosed group"#);
     }
 }
