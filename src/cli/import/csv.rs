@@ -87,14 +87,20 @@ pub fn read(
         studied.push(row);
     }
     let mut table = Table::study(&header, &studied, file_name, options, precision).map_err(Stop::Content)?;
+    let mut gaps = 0_u64;
     let read = studied.into_iter().map(Ok).chain(rows).try_for_each(|row| {
         let row = row?;
         match table.add(&row, &mut sink.batch) {
             Ok(()) => sink.take(row.line, Ok(())),
             Err(Fault::Refused(refusal)) => sink.take(row.line, Err(refusal)),
+            Err(Fault::Gap) => {
+                gaps += 1;
+                Ok(())
+            }
             Err(Fault::Ambiguous(cause)) => Err(Stop::Content(format!("line {}: {cause}", row.line))),
         }
     });
     sink.summary.notes = table.notes();
+    sink.summary.notes.extend((gaps > 0).then(|| format!("rows without a value were passed over: {gaps}")));
     read
 }

@@ -8,6 +8,8 @@ use crate::cli::import::Stop;
 use crate::model::limits;
 
 const BUFFER_BYTES: usize = 8 << 10;
+/// Put after the text and one more line end. It makes a blank row, unless an open quote takes both into its cell.
+const END: u8 = 0x1a;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Dialect {
@@ -37,7 +39,7 @@ impl Row {
 
 /// Gives the rows that are not blank.
 pub struct Rows<R> {
-    reader: Reader<io::Take<io::Chain<R, io::Cursor<[u8; 1]>>>>,
+    reader: Reader<io::Take<io::Chain<R, io::Cursor<[u8; 2]>>>>,
     record: ByteRecord,
     line_end: u8,
     count: u64,
@@ -48,7 +50,8 @@ impl<R: Read> Rows<R> {
         let mut builder = ReaderBuilder::new();
         // With one line end, which every row has, the reader's count of lines is exact. A CR before it is trimmed.
         builder.has_headers(false).flexible(true).delimiter(delimiter).terminator(Terminator::Any(line_end));
-        let reader = builder.buffer_capacity(BUFFER_BYTES).from_reader(text.chain(io::Cursor::new([line_end])).take(0));
+        let reader =
+            builder.buffer_capacity(BUFFER_BYTES).from_reader(text.chain(io::Cursor::new([line_end, END])).take(0));
         Self { reader, record: ByteRecord::new(), line_end, count: 0 }
     }
 
@@ -66,7 +69,7 @@ impl<R: Read> Rows<R> {
         if !found {
             return Ok(None);
         }
-        let is_open = self.record.as_slice().last() == Some(&self.line_end) && self.reader.is_done();
+        let is_open = self.record.as_slice().ends_with(&[self.line_end, END]);
         let lines = memchr::memchr_iter(self.line_end, self.record.as_slice()).count() + usize::from(!is_open);
         self.count += lines as u64;
         let next_line = if self.line_end == b'\n' { self.reader.position().line() } else { self.count + 1 };

@@ -19,11 +19,13 @@ pub enum Fault {
     Refused(Refusal),
     /// Only a flag can settle it.
     Ambiguous(String),
+    /// It has a time and no value, as a gap in a recording does.
+    Gap,
 }
 
 impl From<Invalid> for Fault {
     fn from(invalid: Invalid) -> Self {
-        Self::Refused(invalid.at(0))
+        if invalid == Invalid::NoField { Self::Gap } else { Self::Refused(invalid.at(0)) }
     }
 }
 
@@ -167,6 +169,9 @@ impl<'a> Table<'a> {
 
     fn time(&mut self, row: &Row) -> Result<i64, Fault> {
         let text = self.time_text(row);
+        if text.is_empty() {
+            return Err(refused("its time is empty"));
+        }
         let about = |what: &str| format!("time {} {what}", excerpt(&text));
         let local = match self.orders.read(&date::readings(&text, self.precision)) {
             Ok(Moment::Exact(time)) => return Ok(time),

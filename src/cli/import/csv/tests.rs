@@ -103,7 +103,7 @@ fn a_bad_row_is_named_by_its_line_and_costs_only_itself() {
         (b"Total,,3", "\"Total\" is neither"),
         (b"1.71829E+12,a,1", "rounded"),
         (b"31/02/2024,a,1", "neither"),
-        (b"5,a,", "no field"),
+        (b",a,1", "time is empty"),
         (b"5,caf\xe9,1", "UTF-8"),
     ] {
         for end in [&b"\n"[..], b"\r\n"] {
@@ -119,9 +119,20 @@ fn a_bad_row_is_named_by_its_line_and_costs_only_itself() {
 }
 
 #[test]
+fn a_gap_is_counted_and_is_no_fault() {
+    let imported = read("time,site,v\n1,a,1\n2,a,\n3,a,N/A\n4,a,4");
+    assert_eq!(imported.summary.notes.last().unwrap(), "rows without a value were passed over: 2");
+    assert_eq!(Vec::from_iter(imported.points.iter().map(|point| point.position)), [2, 5]);
+    assert_eq!(imported.clean().len(), 2);
+}
+
+#[test]
 fn an_open_quote_is_named_and_does_not_take_the_file_into_memory() {
-    let errors = read("time,v,site\n1,1,a\n2,1,\"b\n3,1,c\n").summary.errors;
-    assert!(errors[0].line == 3 && errors[0].cause.contains("never closed"), "{errors:?}");
+    for rest in ["b\n3,1,c\n", "b"] {
+        let errors = read(format!("time,v,site\n1,1,a\n2,1,\"{rest}")).summary.errors;
+        assert!(errors[0].line == 3 && errors[0].cause.contains("never closed"), "{errors:?}");
+    }
+    assert_eq!(read("time,v,site\n1,1,\"a\n\"").clean().len(), 1);
     assert_stops("", &format!("time,v\n1,\"{}", "2,1\n".repeat(100_000)), &["line 2", "quote"]);
 }
 
