@@ -6,10 +6,15 @@ use std::io::{self, Write, stdout};
 use serde::Serialize;
 
 pub fn print(report: &(impl Display + Serialize), json: bool) -> io::Result<()> {
-    match json {
+    until_closed(match json {
         true => writeln!(stdout(), "{}", serde_json::to_string_pretty(report)?),
         false => write!(stdout(), "{report}"),
-    }
+    })
+}
+
+/// It is no fault if the reader has seen enough, as `| head` does.
+pub fn until_closed(printed: io::Result<()>) -> io::Result<()> {
+    printed.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
 
 /// With a comma between the thousands.

@@ -73,6 +73,9 @@ pub enum Stop {
     /// There is no use in trying the next file.
     #[error("{0}")]
     Destination(String),
+    /// As after `--dry-run | head`.
+    #[error("the output was closed")]
+    Closed,
 }
 
 pub fn run(config: &Config, arguments: &Arguments) -> Outcome {
@@ -91,6 +94,9 @@ pub fn run(config: &Config, arguments: &Arguments) -> Outcome {
             true => Err(Stop::Destination("it was not read".into())),
             false => read(path, &arguments.reading, &progress, &mut *destination, summary),
         };
+        if matches!(outcome, Err(Stop::Closed)) {
+            return Ok(ExitCode::SUCCESS);
+        }
         given_up = matches!(outcome, Err(Stop::Destination(_)));
         summary.stopped = outcome.err().map(|stop| stop.to_string());
     }

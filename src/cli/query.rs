@@ -1,7 +1,7 @@
 //! `tidegate query`
 
 use std::collections::BTreeMap;
-use std::io::{self, BufWriter, ErrorKind, Write, stderr, stdout};
+use std::io::{self, BufWriter, Write, stderr, stdout};
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Outcome;
 use super::client::{self, Client};
+use super::figures::until_closed;
 use crate::config::Config;
 use crate::model::time::MILLISECOND;
 use crate::model::{Columns, Invalid, Series, Value};
@@ -93,11 +94,8 @@ pub fn run(config: &Config, arguments: &Arguments) -> Outcome {
         (None, true) => "no points match; without --from, only one hour is looked at\n",
         (None, false) => "",
     };
-    match print(answer, if arguments.json { Format::Json } else { arguments.format }) {
-        // As after `| head`.
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
-        printed => printed.and_then(|()| stderr().write_all(remark.as_bytes()))?,
-    }
+    let printed = print(answer, if arguments.json { Format::Json } else { arguments.format });
+    until_closed(printed.and_then(|()| stderr().write_all(remark.as_bytes())))?;
     Ok(ExitCode::SUCCESS)
 }
 

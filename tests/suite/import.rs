@@ -114,3 +114,13 @@ fn a_time_without_a_zone_is_utc_only_where_the_machine_agrees() {
     let changing = "STD0DST,J182/2,J300/2";
     assert_mentions(&attempt(changing, &["--timezone", "local"]).failed(), &["clocks change"]);
 }
+
+#[test]
+fn a_closed_pipe_ends_a_command_quietly() {
+    let (folder, _) = import("", &[("f", b"m n=1i 5\nm n=2i 6")], &[]);
+    for arguments in [&["import", "--dry-run", "f"][..], &["plan", "f"]] {
+        let closed = std::io::pipe().unwrap().1;
+        let output = tidegate(&[]).current_dir(&folder).args(arguments).stdout(closed).output().unwrap();
+        assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    }
+}

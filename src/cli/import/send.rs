@@ -26,7 +26,8 @@ pub struct Printer<W>(pub W);
 
 impl<W: Write> Destination for Printer<W> {
     fn deliver(&mut self, batch: &Batch, summary: &mut FileSummary) -> Result<(), Stop> {
-        self.0.write_all(&samples(batch)?)?;
+        let closed = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+        self.0.write_all(&samples(batch)?).map_err(|error| if closed(&error) { Stop::Closed } else { error.into() })?;
         summary.accepted += batch.len();
         Ok(())
     }

@@ -48,8 +48,9 @@ impl<'a> Sink<'a> {
     pub fn flush(&mut self) -> Result<(), Stop> {
         let batch = std::mem::take(&mut self.batch);
         let Some(first) = batch.rows().first() else { return Ok(()) };
-        self.destination.deliver(&batch, self.summary).map_err(|stop| {
-            Stop::Destination(format!("from line {} on, points may be missing: {stop}", first.position))
+        self.destination.deliver(&batch, self.summary).map_err(|stop| match stop {
+            Stop::Closed => stop,
+            _ => Stop::Destination(format!("from line {} on, points may be missing: {stop}", first.position)),
         })
     }
 }

@@ -12,7 +12,11 @@ use crate::model::time::{self, Width};
 const USE: f64 = 0.65;
 /// Over `maxmemory`, for fragmentation and for the pages that are copied while Redis forks.
 const MACHINE: f64 = 1.5;
-const MIB: u64 = 1 << 20;
+
+/// The unit to which `maxmemory` is rounded up, and what Redis calls it.
+fn unit(bytes: u64) -> (u64, &'static str) {
+    if bytes >= 16 << 30 { (1 << 30, "gb") } else { (1 << 20, "mb") }
+}
 
 #[derive(Serialize)]
 pub struct Plan {
@@ -60,7 +64,8 @@ impl Part {
 impl Choice {
     pub fn new(layout: Layout, bucket: Width, parts: Vec<Part>) -> Self {
         let bytes = parts.iter().fold(0, |all: u64, part| all.saturating_add(part.bytes));
-        let maxmemory = ((bytes as f64 / USE) as u64).div_ceil(MIB).saturating_mul(MIB);
+        let least = (bytes as f64 / USE) as u64;
+        let maxmemory = least.checked_next_multiple_of(unit(least).0).unwrap_or(least);
         let machine_memory = (maxmemory as f64 * MACHINE) as u64;
         Self { layout, bucket, advised: None, parts, bytes, maxmemory, machine_memory }
     }
@@ -88,8 +93,9 @@ impl Display for Plan {
         row("machine's memory", &|choice| size(choice.machine_memory))?;
         writeln!(out)?;
         for (choice, reason) in self.choices.iter().filter_map(|choice| Some((choice, choice.advised?))) {
-            let ([layout, bucket], megabytes) = (choice.names(), choice.maxmemory / MIB);
-            writeln!(out, "For {layout}, set maxmemory {megabytes}mb and storage.bucket = \"{bucket}\": {reason}.")?;
+            let ([layout, bucket], (size, name)) = (choice.names(), unit(choice.maxmemory));
+            let amount = choice.maxmemory / size;
+            writeln!(out, "For {layout}, set maxmemory {amount}{name} and storage.bucket = \"{bucket}\": {reason}.")?;
         }
         self.notes.iter().try_for_each(|note| writeln!(out, "{note}"))
     }
