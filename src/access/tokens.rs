@@ -89,7 +89,10 @@ fn read_entry(entry: &Map<String, Value>, quota: u64) -> Result<Token, String> {
     let name = name.ok_or_else(|| format!("name must be 1 to {NAME_BYTES} letters, digits or any of _-."))?;
     let secret: Secret = text("token").ok_or("token must be text in quotes")?.parse()?;
     let scopes = entry.get("scope").and_then(read_scopes).ok_or(r#"scope must be "write", "read" or "read,write""#)?;
-    let quota = entry.get("quota").map_or(Some(quota), Value::as_u64).ok_or("quota must be a number of points")?;
+    let quota = entry
+        .get("quota")
+        .map_or(Some(quota), Value::as_u64)
+        .ok_or("quota must be a number of points, without quotes")?;
     let sender = Arc::new(Sender { name: name.into(), quota });
     Ok(Token { digest: Sha256::digest(secret.reveal()).into(), sender, scopes })
 }
@@ -134,7 +137,7 @@ mod tests {
         check(&ENTRY.replace("\"hunter2\"", "hunter2"), "line 3");
         check(&ENTRY.replace("\"write\"", "\"hunter2\""), "entry 1: scope");
         check(&ENTRY.replace("\"hunter2\"", "\"\""), "entry 1: the token");
-        check(&ENTRY.replace("\"a\"", "\"hunter2 \u{1b}\""), "entry 1: name");
+        check(&ENTRY.replace("\"a\"", r#""hunter2 \u001b""#), "entry 1: name");
         check(&format!("{ENTRY}hunter2 = 1\n"), "entry 1: it has a key");
         check(&format!("{ENTRY}quota = -1\n"), "entry 1: quota");
         check(&ENTRY.repeat(2), "entries 1 and 2");
