@@ -28,7 +28,7 @@ export function bytes(count) {
 /** @param {number} length */
 export function duration(length) {
   const [name, unit] = Object.entries(UNITS).find(([, unit]) => length >= unit) ?? ["ms", 1];
-  return `${number(length / unit, 3)} ${name}`;
+  return `${number(length / unit, 3)} ${name === "m" ? "min" : name}`;
 }
 
 /**
