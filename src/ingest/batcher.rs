@@ -154,7 +154,8 @@ impl Batcher {
     }
 
     async fn write(&mut self, parcels: usize) -> Result<Vec<Failure>, StoreError> {
-        let points = Vec::from_iter(self.inbox.parcels().take(parcels).flat_map(Parcel::points));
+        let mut points = Vec::with_capacity(self.inbox.parcels().take(parcels).map(Parcel::len).sum());
+        self.inbox.parcels().take(parcels).for_each(|parcel| points.extend(parcel.points()));
         match self.writer.write(&points).await {
             // A connection that died while idle is no reason to spool.
             Err(error) if error.is_stale_connection() => self.writer.write(&points).await,

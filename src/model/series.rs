@@ -137,7 +137,7 @@ impl Series {
 
     /// A canonical text's metric and labels, both still escaped.
     pub fn split(text: &str) -> (&str, &str) {
-        text.split_once(',').unwrap_or((text, ""))
+        memchr::memchr(b',', text.as_bytes()).map_or((text, ""), |comma| (&text[..comma], &text[comma + 1..]))
     }
 
     pub fn escape(text: &str) -> String {

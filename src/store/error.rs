@@ -1,6 +1,6 @@
 //! What can go wrong with Redis. Each error is classed here, once.
 
-use redis::{RedisError, ServerError};
+use redis::RedisError;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
@@ -67,25 +67,26 @@ impl StoreError {
     }
 
     /// `key` is the one to name if the command met a value of the wrong type.
-    pub(super) fn from_server(error: &ServerError, key: &str) -> Self {
-        let cause = format!("{} {}", error.code(), error.details().unwrap_or_default());
+    pub(super) fn from_reply(text: &str, key: &str) -> Self {
         // Inside a transaction or a script, the real code can be in the text.
-        let says = |code: &str| cause.split_whitespace().any(|word| word.trim_start_matches('-') == code);
-        let kind = match error.code() {
+        let says = |code: &str| text.split_whitespace().any(|word| word.trim_start_matches('-') == code);
+        let kind = match text.split(' ').next().unwrap_or_default() {
             "WRONGTYPE" => return Self::WrongType(key.into()),
             "MOVED" | "CLUSTERDOWN" | "MASTERDOWN" | "UNBLOCKED" | "NOAUTH" => Trouble::Moved,
             _ if says("READONLY") => Trouble::Moved,
             _ if says("OOM") => Trouble::Full,
             _ => Trouble::Refused,
         };
-        Self::Passing { kind, cause }
+        Self::passing(kind, text)
     }
 
     pub(super) fn from_client(error: RedisError, key: &str) -> Self {
         let kind = if error.is_timeout() { Trouble::Timeout } else { Trouble::Connection };
         let cause = error.to_string();
         match error.into_server_errors().as_deref() {
-            Some([(_, first), ..]) => Self::from_server(first, key),
+            Some([(_, first), ..]) => {
+                Self::from_reply(&format!("{} {}", first.code(), first.details().unwrap_or_default()), key)
+            }
             _ => Self::Passing { kind, cause },
         }
     }

@@ -63,13 +63,19 @@ impl Keys {
 
     /// The sorted set of one series and bucket in the open layout. Its hash has [`DETAIL`] after this.
     pub fn open_bucket(&self, id: SeriesId, series: &str, bucket: &str) -> String {
+        let mut key = String::with_capacity(KEY_BYTES);
+        self.put_open_bucket(&mut key, id, series, bucket);
+        key
+    }
+
+    pub fn put_open_bucket(&self, out: &mut String, id: SeriesId, series: &str, bucket: &str) {
         let head = &self.heads[id.shard().index()];
         let (metric, labels) = Series::split(series);
         let labels = labels.strip_prefix("host=").filter(|host| !host.contains(',')).unwrap_or(labels);
         let room = KEY_BYTES - head.len() - "ms:::".len() - bucket.len() - DETAIL.len();
         let metric = cut(metric, (room / 2).max(room.saturating_sub(labels.len())));
         let labels = cut(labels, room - metric.len());
-        [head, "ms:", &metric, ":", &labels, ":", bucket].concat()
+        out.extend([head, "ms:", &metric, ":", &labels, ":", bucket]);
     }
 
     /// The pile of one series and bucket in the packed layout.

@@ -3,8 +3,9 @@
 use std::sync::LazyLock;
 
 use futures_util::future::try_join_all;
-use redis::{Pipeline, Script, ScriptInvocation, cmd, pipe};
+use redis::{Script, ScriptInvocation, cmd, pipe};
 
+use super::express::Commands;
 use super::session::Session;
 use super::{Lease, StoreError, Subject, Worker, keys};
 use crate::config::Layout;
@@ -63,12 +64,12 @@ impl Marks {
     }
 
     /// Each of `changes` is the earliest time and a member.
-    pub fn add_to_pipeline<'a>(&self, pipeline: &mut Pipeline, changes: impl Iterator<Item = (i64, &'a str)>) {
-        pipeline.cmd("ZADD").arg(&self.todo).arg("LT");
-        changes.for_each(|(time, member)| _ = pipeline.arg(millis(time)).arg(member));
-        pipeline.expire_at(&self.todo, self.expiries.0);
-        pipeline.cmd("ZADD").arg(&self.days).arg("NX").arg(millis(time::now())).arg(&self.day);
-        pipeline.expire_at(&self.days, self.expiries.1);
+    pub fn add_to_commands<'a>(&self, commands: &mut Commands, changes: impl ExactSizeIterator<Item = (i64, &'a str)>) {
+        commands.start("ZADD", 2 + 2 * changes.len()).arg(&self.todo).arg("LT");
+        changes.for_each(|(time, member)| _ = commands.number(millis(time)).arg(member));
+        commands.start("EXPIREAT", 2).arg(&self.todo).number(self.expiries.0);
+        commands.start("ZADD", 4).arg(&self.days).arg("NX").number(millis(time::now())).arg(&self.day);
+        commands.start("EXPIREAT", 2).arg(&self.days).number(self.expiries.1);
     }
 
     /// Ends a call with the keys and arguments of `mark()`.

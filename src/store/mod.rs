@@ -22,6 +22,7 @@ macro_rules! script {
 
 mod cache;
 mod error;
+mod express;
 mod fence;
 pub mod footprint;
 mod index;
@@ -32,6 +33,7 @@ mod link;
 mod marks;
 mod meta;
 mod migrate;
+mod node;
 mod open;
 mod packed;
 mod piles;

@@ -10,12 +10,14 @@ use tokio::time::Instant;
 
 use super::Store;
 use super::error::{StoreError, Trouble};
+use super::express::{Commands, Reply};
 use super::keys::Keys;
-use super::topology::{self, Node, Primaries};
+use super::node::Node;
+use super::topology::{self, Primaries};
 use crate::model::Shard;
 
 /// Under the response timeout, so that missing replicas are reported as such.
-const REPLICA_WAIT_MS: u32 = 1_000;
+const REPLICA_WAIT_MS: i64 = 1_000;
 const CLOCK_READING_LIFE: Duration = Duration::from_secs(1);
 
 pub struct Session {
@@ -87,14 +89,13 @@ impl Session {
 
     /// Waits until `redis.wait_replicas` replicas have what this session wrote to `shards`.
     pub async fn wait_for_replicas(&self, shards: impl IntoIterator<Item = Shard>) -> Result<(), StoreError> {
-        let wanted = self.store.config().redis.wait_replicas;
+        let wanted = i64::from(self.store.config().redis.wait_replicas);
         if wanted == 0 {
             return Ok(());
         }
-        let wait =
-            |shard| async move { self.on(shard).call::<usize>("", cmd("WAIT").arg(wanted).arg(REPLICA_WAIT_MS)).await };
+        let wait = |shard| self.on(shard).replicas(wanted);
         match try_join_all(self.one_for_each_node(shards).into_iter().map(wait)).await?.into_iter().min() {
-            Some(confirmed) if confirmed < wanted.into() => {
+            Some(confirmed) if confirmed < wanted => {
                 let cause = format!("{confirmed} replicas confirmed the write, and redis.wait_replicas is {wanted}");
                 Err(self.note(StoreError::passing(Trouble::Replicas, cause)))
             }
@@ -114,7 +115,7 @@ impl Session {
 /// In each call, `key` is the one that an error about a value will name.
 impl<'a> Target<'a> {
     pub fn address(self) -> &'a str {
-        &self.session.nodes[self.node].address
+        &self.node().address
     }
 
     pub async fn call<T: FromRedisValue>(self, key: &str, command: &Cmd) -> Result<T, StoreError> {
@@ -130,16 +131,32 @@ impl<'a> Target<'a> {
         self.decode(key, script.invoke_async(&mut self.connection()).await)
     }
 
-    /// Runs an atomic pipeline and returns each command's own reply, which may be an error.
-    pub async fn transact(self, pipeline: &Pipeline) -> Result<Vec<Value>, StoreError> {
-        let sent = self.connection().send_packed_commands(pipeline, pipeline.len() + 1, 1).await;
-        let error = match sent.map(|mut replies| replies.pop()) {
-            Ok(Some(Value::Array(replies))) if replies.len() == pipeline.len() => return Ok(replies),
-            Ok(Some(Value::ServerError(error))) => StoreError::from_server(&error, ""),
+    /// Runs the commands that `fill` adds, of about `bytes`, as a transaction. Each must return a number.
+    pub async fn transact(self, bytes: usize, fill: impl FnOnce(&mut Commands)) -> Result<Vec<Reply>, StoreError> {
+        let mut commands = Commands::with_capacity(bytes);
+        fill(commands.start("MULTI", 0));
+        let count = commands.start("EXEC", 0).count() - 2;
+        Err(self.session.note(match self.node().express(commands).await {
+            Ok(replies) if replies.len() == count => return Ok(replies),
             Ok(_) => StoreError::passing(Trouble::Connection, "a transaction's reply makes no sense"),
-            Err(error) => StoreError::from_client(error, ""),
+            Err(error) => error,
+        }))
+    }
+
+    /// How many replicas confirm what has been written. WAIT answers only for its own connection.
+    async fn replicas(self, wanted: i64) -> Result<i64, StoreError> {
+        let on_express = async {
+            if !self.node().has_express() {
+                return Ok(wanted);
+            }
+            let mut wait = Commands::default();
+            wait.start("WAIT", 2).number(wanted).number(REPLICA_WAIT_MS);
+            let replies = self.node().express(wait).await.map_err(|error| self.session.note(error))?;
+            Ok(replies.into_iter().flatten().next().unwrap_or_default())
         };
-        Err(self.session.note(error))
+        let mut wait = cmd("WAIT");
+        let (first, second) = tokio::try_join!(on_express, self.call("", wait.arg(wanted).arg(REPLICA_WAIT_MS)))?;
+        Ok(first.min(second))
     }
 
     /// The node's own time, in milliseconds. It may be a little behind, and is never ahead.
@@ -154,8 +171,12 @@ impl<'a> Target<'a> {
         Ok(millis)
     }
 
+    fn node(self) -> &'a Node {
+        &self.session.nodes[self.node]
+    }
+
     fn connection(self) -> redis::aio::MultiplexedConnection {
-        self.session.nodes[self.node].connection.clone()
+        self.node().connection.clone()
     }
 
     fn decode<T: FromRedisValue>(self, key: &str, reply: Result<Value, RedisError>) -> Result<T, StoreError> {

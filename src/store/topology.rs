@@ -6,34 +6,23 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{join_all, select_ok, try_join_all};
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, TlsCertificates, Value, cmd,
-    from_redis_value, pipe,
-};
+use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, Value, cmd, from_redis_value, pipe};
 
 use super::error::{StoreError, Trouble};
+use super::node::{Dialer, Node};
 use crate::config::{self, HostPort, RedisUrl};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-/// Short enough to leave time for the spool before an agent gives up.
-const RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
 const SENTINEL_TIMEOUT: Duration = Duration::from_millis(500);
 pub const SLOTS: u16 = 16_384;
 
 pub struct Topology {
+    dialer: Dialer,
     first: ConnectionInfo,
     seeds: Vec<HostPort>,
     sentinels: Vec<ConnectionInfo>,
     sentinel_name: String,
     /// The Cluster's nodes as last seen, replicas included: any of them can say where the slots are now.
     known: Mutex<Vec<HostPort>>,
-}
-
-pub struct Node {
-    pub address: String,
-    pub connection: MultiplexedConnection,
 }
 
 /// Open connections to every primary.
@@ -45,24 +34,12 @@ pub struct Primaries {
 
 impl Topology {
     pub fn new(settings: &config::Redis) -> Result<Self, StoreError> {
-        let bad = |setting, cause: &dyn ToString| StoreError::Setting { setting, cause: cause.to_string() };
-        let read_authority = |path| match std::fs::read(path) {
-            Ok(pem) if memchr::memmem::find(&pem, b"BEGIN CERTIFICATE").is_some() => Ok(pem),
-            Ok(_) => Err(bad("redis.ca_file", &format!("{path:?} holds no PEM certificate"))),
-            Err(error) => Err(bad("redis.ca_file", &format!("cannot read {path:?}: {error}"))),
-        };
-        let authority = settings.ca_file.get().map(read_authority).transpose()?;
         let prepare = |setting, url: &RedisUrl| {
-            let info = url.with_password().into_connection_info().map_err(|error| bad(setting, &error))?;
-            let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-            if authority.is_none() || !url.is_tls() {
-                return Ok(info);
-            }
-            let client =
-                Client::build_with_tls(info, TlsCertificates { client_tls: None, root_cert: authority.clone() });
-            Ok(client.map_err(|error| bad("redis.ca_file", &error))?.get_connection_info().clone())
+            let info = url.with_password().into_connection_info();
+            info.map_err(|error| StoreError::Setting { setting, cause: error.to_string() })
         };
         Ok(Self {
+            dialer: Dialer::new(settings)?,
             first: prepare("redis.url", &settings.url)?,
             seeds: settings.seeds.0.clone(),
             sentinels: settings
@@ -78,11 +55,11 @@ impl Topology {
 
     pub async fn connect(&self) -> Result<Primaries, StoreError> {
         if let Some(primary) = self.ask_sentinels().await? {
-            return Ok(Primaries { nodes: vec![open(self.at(&primary)).await?], slots: None });
+            return Ok(Primaries { nodes: vec![self.dialer.open(self.at(&primary)).await?], slots: None });
         }
         let others = [self.seeds.clone(), self.known.lock().clone()].concat();
         let candidates = others.iter().map(|other| self.at(other)).chain([self.first.clone()]);
-        let ((node, ranges), _) = select_ok(candidates.map(|info| ask_for_slots(info).boxed())).await?;
+        let ((node, ranges), _) = select_ok(candidates.map(|info| ask_for_slots(&self.dialer, info).boxed())).await?;
         let Some(ranges) = ranges else { return Ok(Primaries { nodes: vec![node], slots: None }) };
 
         let (mut primaries, mut slots, mut known) = (Vec::new(), Vec::new(), Vec::new());
@@ -92,7 +69,7 @@ impl Topology {
             nodes.iter().for_each(|node| _ = place_in(&mut known, node));
         }
         *self.known.lock() = known;
-        let nodes = try_join_all(primaries.iter().map(|primary| open(self.at(primary)))).await?;
+        let nodes = try_join_all(primaries.iter().map(|primary| self.dialer.open(self.at(primary)))).await?;
         Ok(Primaries { nodes, slots: Some(slots) })
     }
 
@@ -101,7 +78,7 @@ impl Topology {
         let ask = |info: &ConnectionInfo| {
             let (info, name) = (info.clone(), self.sentinel_name.clone());
             tokio::time::timeout(SENTINEL_TIMEOUT, async move {
-                let mut sentinel = open(info).await?;
+                let mut sentinel = self.dialer.open(info).await?;
                 // MASTER has the epoch, but gives the old address until every replica follows the new primary.
                 let mut questions = pipe();
                 questions.cmd("SENTINEL").arg("MASTER").arg(&name);
@@ -140,18 +117,6 @@ fn place_in(list: &mut Vec<HostPort>, node: &HostPort) -> usize {
     })
 }
 
-async fn open(info: ConnectionInfo) -> Result<Node, StoreError> {
-    let address = info.addr().to_string();
-    let timeouts = AsyncConnectionConfig::new()
-        .set_connection_timeout(Some(CONNECT_TIMEOUT))
-        .set_response_timeout(Some(RESPONSE_TIMEOUT));
-    let connect = async { Client::open(info)?.get_multiplexed_async_connection_with_config(&timeouts).await };
-    match connect.await {
-        Ok(connection) => Ok(Node { address, connection }),
-        Err(error) => Err(StoreError::passing(Trouble::Connection, format!("cannot connect to {address}: {error}"))),
-    }
-}
-
 struct SlotRange {
     first: u16,
     last: u16,
@@ -160,12 +125,12 @@ struct SlotRange {
 }
 
 /// A connection to the server, and its slot ranges if it is part of a Cluster.
-async fn ask_for_slots(info: ConnectionInfo) -> Result<(Node, Option<Vec<SlotRange>>), StoreError> {
+async fn ask_for_slots(dialer: &Dialer, info: ConnectionInfo) -> Result<(Node, Option<Vec<SlotRange>>), StoreError> {
     let own_host = match info.addr() {
         ConnectionAddr::Tcp(host, _) | ConnectionAddr::TcpTls { host, .. } => host.clone(),
         _ => String::new(),
     };
-    let mut node = open(info).await?;
+    let mut node = dialer.open(info).await?;
     let ranges: Vec<Vec<Value>> = match cmd("CLUSTER").arg("SLOTS").query_async(&mut node.connection).await {
         Ok(ranges) => ranges,
         Err(error) if error.code() == Some("ERR") => return Ok((node, None)),

@@ -31,7 +31,6 @@ pub struct Writer {
 }
 
 /// One shard's points, and the place of each in the flush.
-#[derive(Default)]
 struct Share<'a> {
     points: Vec<Point<'a>>,
     places: Vec<usize>,
@@ -61,7 +60,10 @@ impl Writer {
         let config = session.store.config();
         let now = time::now().max(session.on_meta().clock().await? * time::MILLISECOND);
         let oldest = config.storage.bucket.bucket(now - config.retention.raw.nanos() - time::MINUTE).start;
-        let (mut shares, mut failures) = (<[Share; SHARDS]>::default(), Vec::new());
+        let mut counts = [0; SHARDS];
+        points.iter().for_each(|point| counts[point.id.shard().index()] += 1);
+        let share = |count| Share { points: Vec::with_capacity(count), places: Vec::with_capacity(count) };
+        let (mut shares, mut failures) = (counts.map(share), Vec::new());
         for (place, &point) in points.iter().enumerate() {
             if point.time < oldest {
                 let cause = format!(

@@ -15,11 +15,19 @@ use crate::model::time::MILLISECOND;
 type Fields = BTreeMap<String, Value<'static>>;
 
 /// A time as a member spells it: milliseconds, then any remainder, as in `1718150400000-000250`.
-fn member(time: i64) -> String {
-    match (time.div_euclid(MILLISECOND), time.rem_euclid(MILLISECOND)) {
-        (millis, 0) => itoa::Buffer::new().format(millis).into(),
-        (millis, nanos) => format!("{millis}-{nanos:06}"),
+fn put_member(out: &mut String, time: i64) {
+    out.push_str(itoa::Buffer::new().format(score(time)));
+    let nanos = time.rem_euclid(MILLISECOND);
+    if nanos != 0 {
+        // The leading 1 keeps the zeros.
+        out.extend(["-", &itoa::Buffer::new().format(MILLISECOND + nanos)[1..]]);
     }
+}
+
+fn member(time: i64) -> String {
+    let mut member = String::new();
+    put_member(&mut member, time);
+    member
 }
 
 fn member_time(member: &str) -> Option<i64> {

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use redis::{Cmd, Pipeline, Value as Reply};
 use serde::Serializer;
 
-use super::{member, merge, score};
+use super::merge::{self, Conflict};
+use super::{put_member, score};
 use crate::model::time::{Bucket, Width};
-use crate::model::{Point, Shard};
+use crate::model::{Point, Shard, Value};
 use crate::store::StoreError;
+use crate::store::express::Commands;
 use crate::store::fence::Fence;
 use crate::store::keys::{self, DETAIL};
 use crate::store::marks::Marks;
@@ -21,42 +22,34 @@ const TRANSACTION_BYTES: usize = 512 * 1024;
 /// One is being built while Redis runs another.
 const TRANSACTIONS_IN_FLIGHT: usize = 2;
 
-/// All that a flush says about one series at one time.
-pub(super) struct Instant {
-    pub time: i64,
-    pub member: String,
-    /// JSON.
-    pub detail: Vec<u8>,
+/// All that a flush says about one series at one time. The ranges are its parts of the transaction's buffers.
+struct Instant {
+    time: i64,
+    member: Range<usize>,
+    detail: Range<usize>,
 }
 
 /// Instants that go to one pair of keys.
-pub(super) struct Run<'a> {
-    pub series: &'a str,
-    pub day: Bucket,
+struct Run<'a> {
+    series: &'a str,
+    day: Bucket,
     /// That of the hash; the sorted set's is the start of it.
-    detail_key: String,
-    pub expiry: i64,
-    /// Its part of the transaction's instants.
+    detail_key: Range<usize>,
+    expiry: i64,
     instants: Range<usize>,
     /// Its part of the sorted points.
     points: Range<usize>,
-}
-
-impl Run<'_> {
-    pub fn key(&self) -> &str {
-        &self.detail_key[..self.detail_key.len() - DETAIL.len()]
-    }
-
-    pub fn detail_key(&self) -> &str {
-        &self.detail_key
-    }
 }
 
 #[derive(Default)]
 struct Transaction<'a> {
     runs: Vec<Run<'a>>,
     instants: Vec<Instant>,
-    bytes: usize,
+    /// Keys and members.
+    names: String,
+    /// JSON.
+    details: Vec<u8>,
+    series_bytes: usize,
 }
 
 /// Returns the points, by their place, that Redis will always refuse.
@@ -66,9 +59,13 @@ pub async fn write(
     shard: Shard,
     points: &[Point<'_>],
 ) -> Result<Vec<(usize, StoreError)>, StoreError> {
-    let mut order: Vec<usize> = (0..points.len()).collect();
-    order.sort_unstable_by_key(|&at| (points[at].id.bits(), points[at].id, points[at].time, at));
-    let mut builder = Builder { session, points, order: &order, at: 0, bucket: None };
+    let mut order = Vec::from_iter(points.iter().enumerate().map(|(at, point)| (point.id.bits(), at)));
+    order.sort_unstable_by_key(|&(bits, _)| bits);
+    for series in order.chunk_by_mut(|a, b| a.0 == b.0) {
+        series.sort_unstable_by_key(|&(_, at)| (points[at].id, points[at].time, at));
+    }
+    let order = Vec::from_iter(order.into_iter().map(|(_, at)| at));
+    let mut builder = Builder { session, points, order: &order, at: 0, bucket: None, values: Vec::new() };
     let sending = std::iter::from_fn(move || Some(send(session, fence, shard, builder.next()?)));
     let failed = stream::iter(sending).buffer_unordered(TRANSACTIONS_IN_FLIGHT).try_concat().await?;
     let each_point =
@@ -84,11 +81,12 @@ struct Builder<'a> {
     at: usize,
     /// The last one met, and its name.
     bucket: Option<(Bucket, String)>,
+    values: Vec<Value<'a>>,
 }
 
 impl<'a> Builder<'a> {
     fn next(&mut self) -> Option<Result<Transaction<'a>, StoreError>> {
-        let mut transaction = Transaction::default();
+        let mut transaction = Transaction::for_points(self.order.len() - self.at);
         while self.at < self.order.len() && !transaction.is_full() {
             if let Err(error) = self.add_run(&mut transaction) {
                 return Some(Err(error));
@@ -100,24 +98,34 @@ impl<'a> Builder<'a> {
     fn add_run(&mut self, transaction: &mut Transaction<'a>) -> Result<(), StoreError> {
         let (points, config) = (self.points, self.session.store.config());
         let (first, first_point, first_instant) = (points[self.order[self.at]], self.at, transaction.instants.len());
-        let bucket = config.storage.bucket.bucket(first.time);
-        self.bucket.take_if(|(last, _)| *last != bucket);
-        let (_, name) = self.bucket.get_or_insert_with(|| (bucket, bucket.to_string()));
-        let detail_key = self.session.keys.open_bucket(first.id, first.series, name) + DETAIL;
+        self.bucket.take_if(|(last, _)| !last.range().contains(&first.time));
+        let (bucket, name) = self.bucket.get_or_insert_with(|| {
+            let bucket = config.storage.bucket.bucket(first.time);
+            (bucket, bucket.to_string())
+        });
+        let (bucket, key_start) = (*bucket, transaction.names.len());
+        self.session.keys.put_open_bucket(&mut transaction.names, first.id, first.series, name);
+        transaction.names.push_str(DETAIL);
+        let detail_key = key_start..transaction.names.len();
 
         let same_instant = |a: &usize, b: &usize| (points[*a].id, points[*a].time) == (points[*b].id, points[*b].time);
         for places in self.order[self.at..].chunk_by(same_instant) {
             let Point { id, time, .. } = points[places[0]];
-            if id != first.id || time >= bucket.end() || transaction.is_full() {
+            if id != first.id || time >= bucket.end() {
                 break;
             }
-            let detail =
-                detail(points, places).ok_or_else(|| StoreError::damaged(&detail_key, "a point is unreadable"))?;
-            transaction.bytes += detail.len();
-            transaction.instants.push(Instant { time, member: member(time), detail });
+            let (member, detail) = (transaction.names.len(), transaction.details.len());
+            put_member(&mut transaction.names, time);
+            self.put_detail(&mut transaction.details, places)
+                .ok_or_else(|| StoreError::damaged(&transaction.names[detail_key.clone()], "a point is unreadable"))?;
+            let (member, detail) = (member..transaction.names.len(), detail..transaction.details.len());
+            transaction.instants.push(Instant { time, member, detail });
             self.at += places.len();
+            if transaction.is_full() {
+                break;
+            }
         }
-        transaction.bytes += first.series.len();
+        transaction.series_bytes += first.series.len();
         transaction.runs.push(Run {
             series: first.series,
             day: Width::Day.bucket(bucket.start),
@@ -128,68 +136,74 @@ impl<'a> Builder<'a> {
         });
         Ok(())
     }
-}
 
-/// The fields of the points at `places`, the later winning, as a JSON object.
-fn detail(points: &[Point], places: &[usize]) -> Option<Vec<u8>> {
-    let (first, mut scratch) = (points[places[0]], Vec::new());
-    let mut json = serde_json::Serializer::new(Vec::with_capacity(2 * first.shape.encoded().len() + 32));
-    if places.len() == 1 {
-        json.collect_map(first.shape.fields(first.values, &mut scratch).ok()?).ok()?;
-    } else {
+    /// Adds the fields of the points at `places`, the later winning, as a JSON object.
+    fn put_detail(&mut self, out: &mut Vec<u8>, places: &[usize]) -> Option<()> {
+        let mut json = serde_json::Serializer::new(out);
+        if let &[only] = places {
+            let Point { shape, values, .. } = self.points[only];
+            return json.collect_map(shape.fields(values, &mut self.values).ok()?).ok();
+        }
         let mut merged = BTreeMap::new();
-        for point in places.iter().map(|&at| &points[at]) {
-            let fields = point.shape.fields(point.values, &mut scratch).ok()?;
+        for point in places.iter().map(|&at| &self.points[at]) {
+            let fields = point.shape.fields(point.values, &mut self.values).ok()?;
             merged.extend(fields.map(|(name, value)| (name.to_owned(), value.clone())));
         }
-        json.collect_map(merged).ok()?;
+        json.collect_map(merged).ok()
     }
-    Some(json.into_inner())
 }
 
 impl Transaction<'_> {
-    fn commands(&self) -> usize {
-        3 * self.runs.len() + self.instants.len()
+    fn for_points(points: usize) -> Self {
+        let points = points.min(TRANSACTION_COMMANDS / 4);
+        Self {
+            runs: Vec::with_capacity(points),
+            instants: Vec::with_capacity(points),
+            names: String::with_capacity(points * 100),
+            details: Vec::with_capacity(points * 100),
+            series_bytes: 0,
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        self.details.len() + self.series_bytes
     }
 
     fn is_full(&self) -> bool {
-        self.commands() >= TRANSACTION_COMMANDS || self.bytes >= TRANSACTION_BYTES
+        3 * self.runs.len() + self.instants.len() >= TRANSACTION_COMMANDS || self.bytes() >= TRANSACTION_BYTES
     }
 
-    fn pipeline(&self) -> Pipeline {
-        let mut pipeline = Pipeline::with_capacity(self.commands());
-        pipeline.atomic();
+    /// The sorted set's and the hash's.
+    fn keys(&self, run: &Run) -> [&str; 2] {
+        let detail_key = &self.names[run.detail_key.clone()];
+        [&detail_key[..detail_key.len() - DETAIL.len()], detail_key]
+    }
+
+    fn add_points(&self, commands: &mut Commands) {
         for run in &self.runs {
-            let instants = &self.instants[run.instants.clone()];
-            let start = |name: &str, key: &str, arguments: usize, bytes: usize| {
-                let mut command = Cmd::with_capacity(2 + arguments, name.len() + key.len() + bytes);
-                command.arg(name).arg(key);
-                command
-            };
-            let mut times = start("ZADD", run.key(), 2 * instants.len(), 33 * instants.len());
-            instants.iter().for_each(|instant| _ = times.arg(score(instant.time)).arg(&instant.member));
-            pipeline.add_command(times);
-            for Instant { member, detail, .. } in instants {
-                let mut command = start("HSETNX", run.detail_key(), 2, member.len() + detail.len());
-                command.arg(member).arg(&detail[..]);
-                pipeline.add_command(command);
+            let (instants, [key, detail_key]) = (&self.instants[run.instants.clone()], self.keys(run));
+            commands.start("ZADD", 1 + 2 * instants.len()).arg(key);
+            for Instant { time, member, .. } in instants {
+                commands.number(score(*time)).arg(&self.names[member.clone()]);
             }
-            for key in [run.key(), run.detail_key()] {
-                let mut command = start("EXPIREAT", key, 1, 10);
-                command.arg(run.expiry);
-                pipeline.add_command(command);
+            for Instant { member, detail, .. } in instants {
+                commands.start("HSETNX", 3).arg(detail_key);
+                commands.arg(&self.names[member.clone()]).arg(&self.details[detail.clone()]);
+            }
+            let mut digits = itoa::Buffer::new();
+            let expiry = digits.format(run.expiry);
+            for key in [key, detail_key] {
+                commands.start("EXPIREAT", 2).arg(key).arg(expiry);
             }
         }
-        pipeline
     }
 
-    fn add_marks(&self, pipeline: &mut Pipeline, session: &Session, shard: Shard) {
+    fn add_marks(&self, commands: &mut Commands, session: &Session, shard: Shard) {
         let mut runs = Vec::from_iter(&self.runs);
         runs.sort_by_key(|run| run.day);
         for runs in runs.chunk_by(|a, b| a.day == b.day) {
-            let changes =
-                runs.iter().filter_map(|run| Some((self.instants[run.instants.clone()].first()?.time, run.series)));
-            Marks::new(session, shard, runs[0].day).add_to_pipeline(pipeline, changes);
+            let changes = runs.iter().map(|run| (self.instants[run.instants.start].time, run.series));
+            Marks::new(session, shard, runs[0].day).add_to_commands(commands, changes);
         }
     }
 }
@@ -202,35 +216,35 @@ async fn send(
     transaction: Result<Transaction<'_>, StoreError>,
 ) -> Result<Vec<(Range<usize>, StoreError)>, StoreError> {
     let transaction = transaction?;
-    let mut pipeline = transaction.pipeline();
-    if session.store.marks_changes() {
-        transaction.add_marks(&mut pipeline, session, shard);
-    }
-    let replies = session.on(shard).transact(&pipeline).await?;
+    let replies = session.on(shard).transact(transaction.bytes() + 8 * transaction.names.len(), |commands| {
+        transaction.add_points(commands);
+        if session.store.marks_changes() {
+            transaction.add_marks(commands, session, shard);
+        }
+    });
+    let replies = replies.await?;
     let (mut replies, mut failed, mut conflicts) = (&replies[..], Vec::new(), Vec::new());
     for run in &transaction.runs {
-        let instants = &transaction.instants[run.instants.clone()];
+        let (instants, keys) = (&transaction.instants[run.instants.clone()], transaction.keys(run));
         let own = replies.split_off(..instants.len() + 3).unwrap_or_default();
-        let error = own.iter().enumerate().find_map(|(place, reply)| match reply {
-            Reply::ServerError(error) => {
-                Some(StoreError::from_server(error, if place == 0 { run.key() } else { run.detail_key() }))
-            }
-            _ => None,
+        let error = own.iter().enumerate().find_map(|(place, reply)| {
+            reply.as_ref().err().map(|text| session.note(StoreError::from_reply(text, keys[place.min(1)])))
         });
-        match error.map(|error| session.note(error)) {
+        match error {
             Some(error @ StoreError::WrongType(_)) => failed.push((run.points.clone(), error)),
             Some(error) => return Err(error),
             None => {
-                let answered = instants.iter().zip(own.iter().skip(1));
-                let taken = Vec::from_iter(answered.filter(|(_, reply)| **reply == Reply::Int(0)).map(|(at, _)| at));
+                let taken = instants.iter().zip(own.iter().skip(1)).filter(|(_, reply)| matches!(reply, Ok(0)));
+                let taken = Vec::from_iter(taken.map(|(at, _)| (at.time, &transaction.details[at.detail.clone()])));
                 if !taken.is_empty() {
-                    conflicts.push(merge::merge(session, shard, fence, run, taken));
+                    let conflict = Conflict { series: run.series, day: run.day, keys, expiry: run.expiry };
+                    conflicts.push(merge::merge(session, shard, fence, conflict, taken));
                 }
             }
         }
     }
-    if let Some(Reply::ServerError(error)) = replies.iter().find(|reply| matches!(reply, Reply::ServerError(_))) {
-        return Err(session.note(StoreError::from_server(error, &session.keys.of_shard(shard, "todo", "*"))));
+    if let Some(text) = replies.iter().find_map(|reply| reply.as_ref().err()) {
+        return Err(session.note(StoreError::from_reply(text, &session.keys.of_shard(shard, "todo", "*"))));
     }
     futures_util::future::try_join_all(conflicts).await?;
     Ok(failed)
