@@ -15,6 +15,8 @@ mod text;
 
 use crate::model::{Batch, Refusal};
 
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
 /// Reads an input one item at a time, so that a large body never has to exist as points all at once.
 ///
 /// A clone goes on from the same place, and is cheap: admission looks ahead with one.

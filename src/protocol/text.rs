@@ -2,9 +2,8 @@
 
 use memchr::memchr;
 
+use super::BYTE_ORDER_MARK;
 use crate::model::{Reason, Refusal, excerpt, limits};
-
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// Gives each line that is not blank, without the space around it.
 #[derive(Clone, Debug)]

@@ -13,7 +13,7 @@ use super::session::Session;
 use super::{Store, StoreError};
 use crate::model::{SHARDS, SeriesId, Shard};
 
-static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/cache.lua")));
+static SCRIPT: LazyLock<Script> = script!("cache");
 
 const RESULT_BYTES: usize = 1 << 20;
 const SHARD_BYTES: usize = (64 << 20) / SHARDS;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use memchr::memchr2;
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+use crate::protocol::BYTE_ORDER_MARK;
 
 /// `line` without the padding around it. Any line may have a byte order mark, as joined files do.
 #[inline]

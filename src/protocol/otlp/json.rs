@@ -10,6 +10,7 @@ use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Seq
 use serde_json::value::RawValue;
 
 use crate::model::excerpt;
+use crate::protocol::BYTE_ORDER_MARK;
 use crate::protocol::protobuf::{Field, put, put_message};
 
 /// The fields that are read, by name and number. The others are skipped, as the specification asks.
@@ -88,7 +89,7 @@ static ANY: [(&str, u64, Type); 7] = [
 
 /// The result is at most five times as long as `json`, which may be several requests, one after the other.
 pub fn to_protobuf(json: &[u8]) -> Result<Vec<u8>, serde_json::Error> {
-    let (json, mut out) = (json.strip_prefix(b"\xef\xbb\xbf").unwrap_or(json), Vec::new());
+    let (json, mut out) = (json.strip_prefix(BYTE_ORDER_MARK).unwrap_or(json), Vec::new());
     let mut input = serde_json::Deserializer::from_slice(json);
     loop {
         let members = input.deserialize_map(Members { out: &mut out, schema: &REQUEST })?;
