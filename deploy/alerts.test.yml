@@ -125,6 +125,19 @@ tests:
           - exp_labels: {severity: warning, instance: a, task: rollup}
             exp_annotations: {summary: The rollup job keeps failing. The log has the cause.}
 
+  - interval: 1m
+    input_series:
+      - {series: 'tidegate_job_lag_seconds{instance="a",task="archive"}', values: 2400+60x30}
+      - {series: 'tidegate_job_lag_seconds{instance="b",task="archive"}', values: 2395+60x30}
+    alert_rule_test:
+      - {alertname: TidegateArchiveBehind, eval_time: 20m}
+      - {alertname: TidegateJobLagging, eval_time: 30m}
+      - alertname: TidegateArchiveBehind
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, task: archive}
+            exp_annotations: {summary: The archive is 1h 10m 0s behind. Redis keeps what it lacks only until archive.max_hold.}
+
   # Daemons "a" and "b" both watch the node "bad".
   - interval: 1m
     input_series:

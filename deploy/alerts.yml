@@ -76,7 +76,7 @@ groups:
 
       # Any daemon may do a job's work, so all of them report the same lag.
       - alert: TidegateJobLagging
-        expr: max without (instance, pod) (tidegate_job_lag_seconds) > 600
+        expr: max without (instance, pod) (tidegate_job_lag_seconds{task!="archive"}) > 600
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -89,6 +89,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The {{ $labels.task }} job keeps failing. The log has the cause.
+
+      - alert: TidegateArchiveBehind
+        expr: max without (instance, pod) (tidegate_job_lag_seconds{task="archive"}) > 3600
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The archive is {{ $value | humanizeDuration }} behind. Redis keeps what it lacks only until archive.max_hold.
 
       # Every daemon reports the same nodes, so these three speak once for each node.
       - alert: TidegateRedisMemoryHigh

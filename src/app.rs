@@ -12,6 +12,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
 use crate::access::Access;
+use crate::archive::Archive;
 use crate::config::{Config, ConfigError, Listen, Optional};
 use crate::ingest::Ingest;
 use crate::net::Serving;
@@ -55,6 +56,7 @@ pub async fn serve(config: Arc<Config>) -> Result<(), AppError> {
     tokio::spawn(access.clone().follow(metrics.clone()));
     warn_if_exposed(&config);
     let store = Store::new(config.clone(), metrics.clone())?;
+    let archive = Archive::open(&config.archive, &metrics)?;
     let ingest = Arc::new(Ingest::start(&config, &metrics, &store)?);
     let serving =
         Serving { config: config.clone(), metrics, access, stop: CancellationToken::new(), tasks: TaskTracker::new() };
@@ -76,11 +78,11 @@ pub async fn serve(config: Arc<Config>) -> Result<(), AppError> {
             serving.clone(),
             listener,
             ingest.clone(),
-            Queries::new(&config, &store),
+            Queries::new(&config, &serving.metrics, &store, archive.clone()),
             store.clone(),
         ));
     }
-    jobs::start(&config, &serving.metrics, &store, &serving.tasks, &serving.stop);
+    jobs::start(&config, &serving.metrics, &store, archive, &serving.tasks, &serving.stop);
     info!(version = env!("CARGO_PKG_VERSION"), redis = %config.redis.url, "started");
 
     let outcome = tokio::select! {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::Outcome;
 use crate::access::Access;
+use crate::archive::Archive;
 use crate::config::Config;
 use crate::store::Store;
 use crate::telemetry::Metrics;
@@ -19,7 +20,9 @@ pub struct Arguments {
 
 pub fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
     // The rest of redis.url, and the CA file, are checked on the way.
-    Store::new(config.clone(), Arc::new(Metrics::new()?))?;
+    let metrics = Arc::new(Metrics::new()?);
+    Store::new(config.clone(), metrics.clone())?;
+    Archive::open(&config.archive, &metrics)?;
     Access::new(config)?;
     if arguments.json {
         writeln!(stdout(), "{}", serde_json::to_string_pretty(&**config)?)?;

@@ -1,6 +1,7 @@
 //! The settings: their types, their defaults and the rules between them. config/tidegate.toml describes each.
 
 mod access;
+mod archive;
 mod load;
 mod tiers;
 mod values;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 
 use access::Network;
 pub use access::Secret;
+pub use archive::{ArchiveUrl, Endpoint};
 pub use load::{ConfigError, parse_toml};
 use serde::{Deserialize, Serialize};
 pub use tiers::{Tier, Tiers};
@@ -46,6 +48,7 @@ pub struct Config {
     pub otlp: Otlp,
     pub storage: Storage,
     pub retention: Retention,
+    pub archive: Archive,
     pub flush: Flush,
     pub clock: Clock,
     pub spool: Spool,
@@ -100,6 +103,16 @@ const RESOURCE_LABELS: [&str; 7] = [
 section!(Storage { prefix: Prefix = Prefix("ts".into()), layout: Layout = Layout::Open, bucket: Width = Width::Day });
 
 section!(Retention { raw: Span = Span::days(7), rollups: Tiers = Tiers::standard() });
+
+section!(Archive {
+    url: Optional<ArchiveUrl> = Optional(None),
+    max_hold: Span = Span::days(7),
+    endpoint: Optional<Endpoint> = Optional(None),
+    region: Optional<String> = Optional(None),
+    access_key_id: Optional<Secret> = Optional(None),
+    secret_access_key: Optional<Secret> = Optional(None),
+    instance_metadata: bool = false,
+});
 
 section!(Flush { interval: Span = Span::millis(10), jitter: Span = Span::millis(10), smoothing: bool = true });
 
@@ -222,6 +235,21 @@ impl Config {
             self.retention.rollups.all().iter().all(|tier| self.storage.bucket.nanos() % tier.step == 0),
             "retention.rollups",
             "has a step that does not divide storage.bucket",
+        )?;
+        require(
+            cfg!(feature = "archive") || !self.archive.is_on(),
+            "archive.url",
+            "is set, but this tidegate was built without its `archive` feature: build it with the default features",
+        )?;
+        require(
+            !self.archive.is_on() || self.storage.bucket == Width::Day || self.retention.raw >= Span::days(1),
+            "retention.raw",
+            "must be at least 1d with archive.url and hourly buckets, or hours would expire before their day ends",
+        )?;
+        require(
+            self.archive.access_key_id.get().is_some() == self.archive.secret_access_key.get().is_some(),
+            "archive.access_key_id",
+            "and archive.secret_access_key must be set together",
         )?;
         let Limits { body, bodies, queue, .. } = self.limits;
         require((1..=Size::mib(1024).bytes()).contains(&body.bytes()), "limits.body", "must be from 1B to 1GiB")?;

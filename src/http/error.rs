@@ -6,6 +6,7 @@ use axum::http::header::RETRY_AFTER;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
+use crate::archive::ArchiveError;
 use crate::ingest::Unavailable;
 use crate::model::Reason;
 use crate::query::QueryError;
@@ -55,7 +56,8 @@ impl From<QueryError> for ApiError {
     fn from(error: QueryError) -> Self {
         match error {
             QueryError::Store(StoreError::WrongType(_) | StoreError::Damaged { .. }) => Self::internal(error),
-            QueryError::Store(_) => Self::passing(error),
+            QueryError::Archive(ArchiveError::Damaged { .. }) => Self::internal(error),
+            QueryError::Store(_) | QueryError::Archive(_) => Self::passing(error),
             _ => Self::bad_request(error),
         }
     }

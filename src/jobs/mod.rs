@@ -1,12 +1,15 @@
-//! Background work: folding the packed layout's journals, and settling the days that have changed.
+//! Background work: folding the packed layout's journals, settling the days that have changed, and archiving.
 //!
 //! What is to be done is kept in Redis and taken in small steps under a shard's lease. So any daemon can do it, and a
 //! step that is cut short is only repeated.
 
+#[cfg(feature = "archive")]
+pub mod archive;
 mod fold;
 mod rollup;
 mod settle;
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{debug, error};
 
+use crate::archive::Archive;
 use crate::config::{Config, Layout};
 use crate::store::{Store, StoreError, Worker};
 use crate::telemetry::{Metrics, Throttle};
@@ -43,7 +47,24 @@ pub struct Report {
 }
 
 /// Starts the jobs. Each has a thread of its own, so that compressing never holds up a request.
-pub fn start(config: &Arc<Config>, metrics: &Metrics, store: &Store, tasks: &TaskTracker, stop: &CancellationToken) {
+pub fn start(
+    config: &Arc<Config>,
+    metrics: &Metrics,
+    store: &Store,
+    archive: Option<Archive>,
+    tasks: &TaskTracker,
+    stop: &CancellationToken,
+) {
+    // Its figures are there even if it is off, for alerts and dashboards.
+    let archiving = Job::new("archive", config, metrics, store);
+    match archive {
+        #[cfg(feature = "archive")]
+        Some(archive) => {
+            let stop = stop.clone();
+            tasks.spawn_blocking(move || Handle::current().block_on(archive::keep_up(&archiving, &archive, &stop)));
+        }
+        _ => drop(archiving),
+    }
     if config.storage.layout == Layout::Packed {
         let (job, stop) = (Job::new("fold", config, metrics, store), stop.clone());
         tasks.spawn_blocking(move || Handle::current().block_on(fold::keep_up(&job, &stop)));
@@ -76,7 +97,7 @@ impl Job {
         }
     }
 
-    fn fail(&self, error: &StoreError) {
+    fn fail(&self, error: &impl Display) {
         self.failures.inc();
         match self.log.allow() {
             // That Redis is down has been said already.

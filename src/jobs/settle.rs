@@ -105,6 +105,9 @@ async fn step(
             return Ok((0, Vec::new()));
         }
         let faults = settle(job, lease, day, &marks, effort).await?;
+        if job.config.archive.is_on() {
+            lease.note_unarchived(day, &Vec::from_iter(marks.iter().map(|mark| mark.id))).await?;
+        }
         let failed = Vec::from_iter(marks.iter().filter(|mark| faults.iter().any(|(id, _)| *id == mark.id)));
         progress.done = lease.finish(day, &marks, &failed).await? == 0 && !progress.may_claim;
         Ok((marks.len() - failed.len(), faults.into_iter().map(|(_, fault)| fault).collect()))

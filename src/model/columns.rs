@@ -58,6 +58,19 @@ impl Columns {
         });
     }
 
+    /// Removes the cells up to `last` from settled columns, and returns them.
+    pub fn take_until(&mut self, last: i64) -> Self {
+        let mut taken = Self::default();
+        self.0.retain(|field, cells| {
+            let count = cells.partition_point(|cell| cell.0 <= last);
+            if count > 0 {
+                taken.0.insert(field.clone(), cells.drain(..count).collect());
+            }
+            !cells.is_empty()
+        });
+        taken
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -71,6 +84,10 @@ impl Columns {
     /// The cells in the longest column: at least that many points.
     pub fn longest(&self) -> usize {
         self.0.values().map(Vec::len).max().unwrap_or(0)
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.values().map(Vec::len).sum()
     }
 
     /// The number of cells, with a long string counting for as many as take its memory.

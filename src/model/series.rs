@@ -25,6 +25,8 @@ pub const SHARDS: usize = 32;
 pub struct Shard(u8);
 
 impl Shard {
+    pub const FIRST: Self = Self(0);
+
     pub fn all() -> impl Iterator<Item = Self> + Clone {
         (0..SHARDS as u8).map(Self)
     }

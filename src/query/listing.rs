@@ -36,17 +36,16 @@ impl Queries {
         query: &Query,
         wanted: &(impl Fn(&str) -> bool + Sync),
     ) -> Result<BTreeSet<String>, QueryError> {
-        let (metric, most) = (query.selector.metric.as_deref().unwrap_or_default(), self.config.query.max_series.get());
+        let metric = query.selector.metric.as_deref().unwrap_or_default();
         if matches!(kind, Kind::Metrics | Kind::Fields) {
-            let mut names =
-                self.reader.names(metric, &query.range, most).await?.ok_or(QueryError::TooManySeries(most))?;
+            let mut names = self.find_names(metric, &query.range).await?;
             let names = match kind {
                 Kind::Fields => names.remove(metric).unwrap_or_default(),
                 _ => names.into_keys().collect(),
             };
             return Ok(names.into_iter().filter(|name| wanted(name)).collect());
         }
-        let found = self.find(query).await?;
+        let (found, _) = self.find(query, self.config.retention.rollups.all()).await?;
         let names = found.iter().flat_map(|found| found.series.labels()).filter_map(|(name, value)| match kind {
             Kind::Values { label } => (name == *label).then_some(value),
             _ => Some(name),

@@ -1,5 +1,6 @@
 //! Answers queries from the store, a bounded page at a time.
 
+mod archived;
 mod cache;
 mod cursor;
 mod exposed;
@@ -15,6 +16,7 @@ mod top;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use archived::Archived;
 pub use cache::Cache;
 pub use cursor::Cursor;
 pub use listing::Kind;
@@ -25,10 +27,12 @@ use summaries::Summaries;
 use tokio::sync::Semaphore;
 pub use top::{Ranked, Ranking};
 
-use crate::config::{Config, Span};
+use crate::archive::{Archive, ArchiveError, Shelf};
+use crate::config::{Config, Span, Tier};
 use crate::model::{Aggregate, Series, time};
 pub use crate::store::Selector;
 use crate::store::{Found, Portion, Reader, Store, StoreError};
+use crate::telemetry::Metrics;
 
 /// More would only take time from ingest, and memory.
 const AT_ONCE: usize = 8;
@@ -63,11 +67,14 @@ pub enum QueryError {
     WhichField(String, String),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Archive(#[from] ArchiveError),
 }
 
 pub struct Queries {
     config: Arc<Config>,
     reader: Reader,
+    archived: Archived,
     turns: Semaphore,
 }
 
@@ -79,15 +86,16 @@ impl Query {
 }
 
 impl Queries {
-    pub fn new(config: &Arc<Config>, store: &Store) -> Self {
-        Self { config: config.clone(), reader: Reader::new(store), turns: Semaphore::new(AT_ONCE) }
+    pub fn new(config: &Arc<Config>, metrics: &Metrics, store: &Store, archive: Option<Archive>) -> Self {
+        let archived = Archived::new(metrics, archive);
+        Self { config: config.clone(), reader: Reader::new(store), archived, turns: Semaphore::new(AT_ONCE) }
     }
 
     pub async fn points(&self, query: &Query) -> Result<Page, QueryError> {
         self.in_turn(async {
-            let (found, source) = self.open(query).await?;
+            let (found, source) = self.open(query, &[]).await?;
             let read = |found, range, wanted| source.points(found, range, wanted);
-            Ok(page::fill(query, &found, self.limit(query), read).await?)
+            page::fill(query, &found, self.limit(query), read).await
         })
         .await
     }
@@ -104,7 +112,7 @@ impl Queries {
             Resolution::MaxPoints(points) => step::pick(&query.range(), points, &self.config.retention, time::now()),
         };
         self.in_turn(async {
-            let (found, source) = self.open(query).await?;
+            let (found, source) = self.open(query, &self.config.retention.rollups.chain(step)).await?;
             let summaries = &Summaries::new(&source, &self.config.retention.rollups);
             let read = |found, range: RangeInclusive<i64>, wanted| async move {
                 let (windows, rest) = summaries.read(found, &range, step, wanted).await?;
@@ -119,7 +127,7 @@ impl Queries {
 
     pub async fn top(&self, query: &Query, ranking: Ranking) -> Result<Vec<Ranked>, QueryError> {
         self.in_turn(async {
-            let (found, source) = self.open(query).await?;
+            let (found, source) = self.open(query, &self.config.retention.rollups.chain(time::DAY)).await?;
             let summaries = Summaries::new(&source, &self.config.retention.rollups);
             top::rank(&summaries, &found, &query.range, ranking, self.limit(query)).await
         })
@@ -127,29 +135,36 @@ impl Queries {
     }
 
     pub async fn series(&self, query: &Query) -> Result<(Vec<Series>, Option<Cursor>), QueryError> {
-        let mut found = self.in_turn(self.find(query)).await?.into_iter().map(|found| found.series);
+        let mut found = self
+            .in_turn(self.find(query, self.config.retention.rollups.all()))
+            .await?
+            .0
+            .into_iter()
+            .map(|found| found.series);
         let listed = found.by_ref().take(self.limit(query)).collect();
         let range = query.range();
         Ok((listed, found.next().map(|series| Cursor { series: series.text().into(), time: *range.start(), range })))
     }
 
-    async fn open<'a>(&self, query: &'a Query) -> Result<(Vec<Found>, Source<'a>), QueryError> {
-        let found = self.find(query).await?;
+    async fn open<'a>(&self, query: &'a Query, tiers: &[Tier]) -> Result<(Vec<Found>, Source<'a>), QueryError> {
+        let (found, shelf) = self.find(query, tiers).await?;
         let view = self.reader.view(&found).await?;
-        Ok((found, Source { view, fields: &query.fields }))
+        Ok((found, Source { view, shelf, fields: &query.fields }))
     }
 
-    /// The query's series, from its cursor on.
-    async fn find(&self, query: &Query) -> Result<Vec<Found>, QueryError> {
+    /// The query's series, from its cursor on, and the archive's files of them. `tiers` are those that can answer it.
+    async fn find(&self, query: &Query, tiers: &[Tier]) -> Result<(Vec<Found>, Option<Shelf>), QueryError> {
         let most = self.config.query.max_series.get();
         let mut found = self.reader.find(&query.selector, &query.range(), most).await?;
+        let kept = self.config.retention.longest_of(tiers);
+        let shelf = self.archived.add_series(&mut found, &query.selector, &query.range(), kept, most).await?;
         if found.len() > most {
             return Err(QueryError::TooManySeries(most));
         }
         if let Some(cursor) = &query.cursor {
             found.retain(|found| found.series.text() >= cursor.series.as_str());
         }
-        Ok(found)
+        Ok((found, shelf))
     }
 
     fn limit(&self, query: &Query) -> usize {

@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 
 use futures_util::future::try_join_all;
 
-use super::{Cursor, Query};
+use super::{Cursor, Query, QueryError};
 use crate::model::{Columns, Series, Value};
-use crate::store::{Found, Portion, StoreError};
+use crate::store::{Found, Portion};
 
 /// A page ends early once its values take this much memory.
 const PAGE_BYTES: usize = 16 << 20;
@@ -24,12 +24,12 @@ pub struct Page {
 }
 
 /// `read` gives a series' points from the start of a range, about as many as it is asked for.
-pub async fn fill<'a, F: Future<Output = Result<Portion, StoreError>>>(
+pub async fn fill<'a, F: Future<Output = Result<Portion, QueryError>>>(
     query: &Query,
     found: &'a [Found],
     limit: usize,
     read: impl Fn(&'a Found, RangeInclusive<i64>, usize) -> F,
-) -> Result<Page, StoreError> {
+) -> Result<Page, QueryError> {
     let (range, mut page, mut room) = (query.range(), Page::default(), Room { points: limit, bytes: PAGE_BYTES });
     let start = |at: usize| {
         let cursor = query.cursor.as_ref().filter(|cursor| cursor.series == found[at].series.text());

@@ -2,10 +2,13 @@
 
 use std::ops::RangeInclusive;
 
-use crate::store::{Found, Portion, StoreError, View};
+use super::QueryError;
+use crate::archive::Shelf;
+use crate::store::{Found, Portion, View};
 
 pub struct Source<'a> {
     pub view: View,
+    pub shelf: Option<Shelf>,
     /// All of them if empty.
     pub fields: &'a [String],
 }
@@ -17,9 +20,18 @@ impl Source<'_> {
         found: &Found,
         range: RangeInclusive<i64>,
         wanted: usize,
-    ) -> Result<Portion, StoreError> {
-        let mut portion = self.view.read((&found.series).into(), &found.days, &range, wanted).await?;
-        portion.columns.narrow(&range, self.fields);
-        Ok(portion)
+    ) -> Result<Portion, QueryError> {
+        let mut all = match &self.shelf {
+            Some(shelf) => shelf.read(&found.series, &range, self.fields, wanted).await?,
+            None => Portion::default(),
+        };
+        let up_to = |rest: Option<i64>| *range.start()..=rest.map_or(*range.end(), |rest| rest - 1);
+        let recent = self.view.read((&found.series).into(), &found.days, &up_to(all.rest), wanted).await?;
+        // Where both have a value, that in Redis is the later one.
+        all.columns.append(recent.columns);
+        all.columns.settle();
+        all.rest = recent.rest.or(all.rest);
+        all.columns.narrow(&up_to(all.rest), self.fields);
+        Ok(Portion { points: all.columns.longest(), ..all })
     }
 }

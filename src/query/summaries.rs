@@ -5,11 +5,12 @@ use std::ops::RangeInclusive;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
 
+use super::QueryError;
 use super::source::Source;
 use crate::config::{Tier, Tiers};
 use crate::model::Windows;
 use crate::model::time::{Bucket, floor, overlap, widen};
-use crate::store::{Found, Portion, StoreError};
+use crate::store::{Found, Portion};
 
 const DAYS_AHEAD: usize = 4;
 /// Together these bound the raw points that one query holds.
@@ -30,6 +31,7 @@ struct Day<'a> {
     counted: &'a RangeInclusive<i64>,
     day: Bucket,
     unsettled_from: Option<i64>,
+    rollups_are_partial: bool,
 }
 
 impl<'a> Summaries<'a> {
@@ -45,7 +47,7 @@ impl<'a> Summaries<'a> {
         range: &RangeInclusive<i64>,
         step: i64,
         wanted: usize,
-    ) -> Result<(Windows, Option<i64>), StoreError> {
+    ) -> Result<(Windows, Option<i64>), QueryError> {
         let chain = self.tiers.chain(step);
         if chain.is_empty() {
             return self.read_raw(found, range, range, step, wanted).await;
@@ -54,8 +56,9 @@ impl<'a> Summaries<'a> {
         let days = Vec::from_iter(found.days.iter().copied().filter(|day| !overlap(&day.range(), range).is_empty()));
         let read_day = |day: Bucket| async move {
             let unsettled_from = self.source.view.unsettled_from((&found.series).into(), day).await?;
-            let own = Day { summaries: self, found, counted: range, day, unsettled_from };
-            Ok::<_, StoreError>((day, own.windows(chain, overlap(range, &day.range()), step).await?))
+            let rollups_are_partial = self.rollups_are_partial(found, day).await?;
+            let own = Day { summaries: self, found, counted: range, day, unsettled_from, rollups_are_partial };
+            Ok::<_, QueryError>((day, own.windows(chain, overlap(range, &day.range()), step).await?))
         };
         let mut days = stream::iter(days).map(read_day).buffered(DAYS_AHEAD);
         while let Some((day, windows)) = days.try_next().await? {
@@ -67,6 +70,20 @@ impl<'a> Summaries<'a> {
         Ok((all, None))
     }
 
+    /// Whether they have seen less than the archive has, as when Redis lost the day and then took late points for it.
+    async fn rollups_are_partial(&self, found: &Found, day: Bucket) -> Result<bool, QueryError> {
+        let archived = self.source.shelf.as_ref().and_then(|shelf| shelf.series().get(&found.series)?.get(&day));
+        let Some(&archived) = archived else { return Ok(false) };
+        for &tier in self.tiers.all().iter().rev() {
+            let rollup = self.source.view.rollup((&found.series).into(), tier, day).await?;
+            if rollup.reach()?.is_some() {
+                let windows = rollup.windows(&day.range(), &[]).await?;
+                return Ok(windows.0.values().flatten().map(|(_, window)| window.seen).sum::<u64>() < archived);
+            }
+        }
+        Ok(false)
+    }
+
     async fn read_raw(
         &self,
         found: &Found,
@@ -74,7 +91,7 @@ impl<'a> Summaries<'a> {
         counted: &RangeInclusive<i64>,
         step: i64,
         wanted: usize,
-    ) -> Result<(Windows, Option<i64>), StoreError> {
+    ) -> Result<(Windows, Option<i64>), QueryError> {
         let (_turn, mut windows, mut from) = (self.raw_reads.acquire().await, Windows::default(), *cover.start());
         loop {
             let Portion { columns, rest, .. } = self.source.points(found, from..=*cover.end(), POINTS_A_READ).await?;
@@ -89,14 +106,14 @@ impl<'a> Summaries<'a> {
 
 impl Day<'_> {
     /// The windows of `step` over `cover`, from the first tier in `chain` where that is sure, and else from the rest.
-    async fn windows(&self, chain: &[Tier], cover: RangeInclusive<i64>, step: i64) -> Result<Windows, StoreError> {
+    async fn windows(&self, chain: &[Tier], cover: RangeInclusive<i64>, step: i64) -> Result<Windows, QueryError> {
         let Self { summaries, found, counted, day, .. } = *self;
         let mut windows = Windows::default();
         let Some((&tier, finer)) = chain.split_first() else {
             return Ok(summaries.read_raw(found, &cover, counted, step, usize::MAX).await?.0);
         };
         let rollup = summaries.source.view.rollup((&found.series).into(), tier, day).await?;
-        if rollup.reach()?.is_none() {
+        if self.rollups_are_partial || rollup.reach()?.is_none() {
             windows.add_windows(&Box::pin(self.windows(finer, cover, tier.step)).await?, step, i64::MIN);
             return Ok(windows);
         }

@@ -9,7 +9,7 @@ use super::QueryError;
 use super::summaries::Summaries;
 use crate::model::time::{DAY, SECOND, overlap};
 use crate::model::{Aggregate, Number, Series, Summary, Windows, excerpt};
-use crate::store::{Found, StoreError};
+use crate::store::Found;
 
 const SERIES_AT_ONCE: usize = 8;
 
@@ -64,7 +64,7 @@ pub async fn rank(
             let Entry { place, field, .. } = &tied[at];
             let time =
                 if tied.len() > 1 { reached(summaries, &found[*place], field, range, ranking).await? } else { 0 };
-            Ok::<_, StoreError>((time, at))
+            Ok::<_, QueryError>((time, at))
         };
         let mut times: Vec<_> = stream::iter(0..tied.len()).map(time).buffered(SERIES_AT_ONCE).try_collect().await?;
         times.sort_unstable();
@@ -98,7 +98,7 @@ async fn reached(
     field: &str,
     range: &RangeInclusive<i64>,
     Ranking { aggregate, .. }: Ranking,
-) -> Result<i64, StoreError> {
+) -> Result<i64, QueryError> {
     let mut steps =
         [vec![DAY], summaries.tiers.chain(DAY).iter().map(|tier| tier.step).collect(), vec![SECOND, 1]].concat();
     steps.dedup();

@@ -37,6 +37,12 @@ impl Worker {
     ) -> Result<Option<T>, StoreError> {
         Lease::hold(self.link.session().await?, shard, work).await
     }
+
+    /// Does `work` as the only one to write to the archive. `None` if another is doing so.
+    pub async fn on_archive<T>(&self, work: impl AsyncFnOnce(&Lease) -> T) -> Result<Option<T>, StoreError> {
+        let work = async |lease: &Lease| Ok(work(lease).await);
+        Lease::hold_named(self.link.session().await?, Shard::FIRST, "archive", work).await
+    }
 }
 
 impl Lease {
@@ -45,7 +51,16 @@ impl Lease {
         shard: Shard,
         work: impl AsyncFnOnce(&Self) -> Result<T, StoreError>,
     ) -> Result<Option<T>, StoreError> {
-        let (key, token) = (session.keys.of_shard(shard, "lease", "piles"), format!("{:032x}", rand::random::<u128>()));
+        Self::hold_named(session, shard, "piles", work).await
+    }
+
+    async fn hold_named<T>(
+        session: Arc<Session>,
+        shard: Shard,
+        name: &str,
+        work: impl AsyncFnOnce(&Self) -> Result<T, StoreError>,
+    ) -> Result<Option<T>, StoreError> {
+        let (key, token) = (session.keys.of_shard(shard, "lease", name), format!("{:032x}", rand::random::<u128>()));
         let lease = Self { session, shard, key, token };
         if !lease.send("take").await? {
             return Ok(None);

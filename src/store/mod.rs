@@ -42,6 +42,7 @@ mod reader;
 mod rollups;
 mod session;
 mod topology;
+mod unarchived;
 mod watch;
 mod writer;
 
@@ -60,9 +61,11 @@ pub use quota::{Counters, Standing};
 pub use reader::{Portion, Reader, Subject, View};
 pub use rollups::Rollup;
 use topology::Topology;
+pub use unarchived::Pass;
 pub use writer::{Failure, Writer};
 
 use crate::config::{Config, Layout};
+use crate::model::time::{self, Bucket};
 use crate::telemetry::Metrics;
 
 /// What readers and writers are made from. Making it connects to nothing.
@@ -109,7 +112,7 @@ impl Store {
     /// How long the index must last.
     fn longest_retention(&self) -> i64 {
         let retention = &self.config().retention;
-        retention.rollups.all().iter().map(|tier| tier.retention).fold(retention.raw.nanos(), i64::max)
+        retention.longest_of(retention.rollups.all())
     }
 
     fn is_packed(&self) -> bool {
@@ -118,7 +121,12 @@ impl Store {
 
     /// Whether a job has anything to do about a change in the open layout.
     fn marks_changes(&self) -> bool {
-        !self.config().retention.rollups.all().is_empty()
+        !self.config().retention.rollups.all().is_empty() || self.config().archive.is_on()
+    }
+
+    /// Whether the day's buckets may have been given a later expiry, to wait for the archive.
+    fn may_hold(&self, day: Bucket) -> bool {
+        self.config().archive.is_on() && day.end() <= time::now()
     }
 
     fn count(&self, error: &StoreError) {

@@ -92,8 +92,8 @@ impl Lease {
 impl Store {
     /// The times that keys kept for `retention` can hold, with room for daemons whose clocks and settings differ.
     pub(super) fn horizon(&self, retention: i64) -> RangeInclusive<i64> {
-        let now = time::now();
-        now - retention - 2 * DAY..=now.saturating_add(self.config().clock.max_future.nanos() + 31 * DAY)
+        let (now, kept) = (time::now(), retention.saturating_add(self.config().archive.longest_hold()));
+        now - kept - 2 * DAY..=now.saturating_add(self.config().clock.max_future.nanos() + 31 * DAY)
     }
 }
 

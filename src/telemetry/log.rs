@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::config::{Level, Log, LogFormat};
 
@@ -18,9 +20,11 @@ pub fn start_log(settings: &Log) {
     // Otherwise a closed standard error would be reported on standard error, which panics.
     let log = tracing_subscriber::fmt().log_internal_errors(false);
     let log = log.with_max_level(level).with_writer(stderr).with_target(false);
+    // The S3 client would report each retry, at the pace of the queries. Its failures are logged where they end up.
+    let quiet = Targets::new().with_default(level).with_target("object_store", level.min(LevelFilter::WARN));
     match settings.format {
-        LogFormat::Text => log.with_ansi(stderr().is_terminal()).init(),
-        LogFormat::Json => log.json().flatten_event(true).init(),
+        LogFormat::Text => log.with_ansi(stderr().is_terminal()).finish().with(quiet).init(),
+        LogFormat::Json => log.json().flatten_event(true).finish().with(quiet).init(),
     }
 }
 

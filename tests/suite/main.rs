@@ -8,6 +8,8 @@ mod rig;
 mod access;
 mod agents;
 mod aggregates;
+#[cfg(feature = "archive")]
+mod archive;
 mod auth;
 mod cache;
 mod cases;

@@ -21,6 +21,12 @@ impl<'a> Entries<'a> {
         Self { node: session.on(shard), part: Part::new(&session.keys, shard, Month { first_day }), cursor: Some(0) }
     }
 
+    /// Those of the month of `day`, and the bit that stands for that day.
+    pub fn around(session: &'a Session, shard: Shard, day: Bucket) -> (Self, u32) {
+        let (month, bit) = Month::of(day);
+        (Self::new(session, shard, month.first_day), bit)
+    }
+
     /// The days and the text of some more series.
     pub async fn next(&mut self) -> Result<Option<Vec<(u32, String)>>, StoreError> {
         let (key, Some(cursor)) = (&self.part.series, self.cursor) else { return Ok(None) };

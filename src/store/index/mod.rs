@@ -21,7 +21,9 @@ pub(super) use names::names;
 pub(super) use register::Registered;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::StoreError;
 use super::keys::Keys;
+use super::session::Session;
 use crate::model::Shard;
 use crate::model::time::{Bucket, DAY, Width};
 
@@ -78,6 +80,25 @@ impl Part {
     fn terms(&self, place: usize) -> String {
         format!("{}{place}", self.terms)
     }
+}
+
+/// The keys of a shard's index for the month of `day`, each with what comes before the numbers of further ones.
+pub(super) fn keys_around(keys: &Keys, shard: Shard, day: Bucket) -> [(String, String); 2] {
+    let Part { series, fields, terms } = Part::new(keys, shard, Month::of(day).0);
+    [(series, terms), (fields, String::new())]
+}
+
+/// The days of `range` in whose months a shard has series.
+pub(super) async fn days_of_listed_months(
+    session: &Session,
+    shard: Shard,
+    range: &RangeInclusive<i64>,
+) -> Result<Vec<Bucket>, StoreError> {
+    let (months, mut asking) = (Month::over(range), redis::pipe());
+    months.iter().for_each(|(month, _)| _ = asking.exists(Part::new(&session.keys, shard, *month).series));
+    let listed: Vec<bool> = session.on(shard).pipeline("", &asking).await?;
+    let months = months.into_iter().zip(listed).filter(|(_, listed)| *listed);
+    Ok(months.flat_map(|((month, days), _)| month.days(days)).collect())
 }
 
 /// What the terms of an escaped metric name start with. Hashes keep terms short; readers check the series itself.

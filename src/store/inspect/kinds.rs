@@ -36,6 +36,8 @@ pub enum Kind<'a> {
         shard: Shard,
     },
     MarkedDays,
+    ArchivePasses,
+    Unarchived,
     Journal,
     Lease,
     Quota,
@@ -84,6 +86,8 @@ impl<'a> Kind<'a> {
             }
             ["todo", _, "days"] => Self::MarkedDays,
             ["todo" | "doing", number, day] => bucket(day).and(Some(Self::Marks { shard: shard(number)? }))?,
+            ["archive", number, "passes"] => shard(number).and(Some(Self::ArchivePasses))?,
+            ["archive", number, day] => shard(number).and(bucket(day)).and(Some(Self::Unarchived))?,
             ["journal", _, "blocks"] => Self::Journal,
             ["lease", number, ..] => shard(number).and(Some(Self::Lease))?,
             ["quota", number, _, _] => shard(number).and(Some(Self::Quota))?,
@@ -101,6 +105,8 @@ impl<'a> Kind<'a> {
             Self::Open { detail: true, .. } | Self::Index { name: "s", .. } | Self::Quota | Self::ActiveCounts => {
                 "hash"
             }
+            Self::ArchivePasses => "hash",
+            Self::Unarchived => "zset",
             Self::Open { .. } | Self::Index { .. } | Self::Marks { .. } | Self::MarkedDays | Self::CacheSizes => "zset",
             Self::Meta | Self::Packed { .. } | Self::Rollup { .. } | Self::Lease | Self::Cached => "string",
             Self::Journal => "list",
@@ -120,6 +126,8 @@ impl<'a> Kind<'a> {
 
     pub fn expiry(self, session: &Session, catalog: &Catalog) -> Option<Expiry> {
         let (config, now) = (session.store.config(), time::now());
+        // What has waited for the archive lasts up to this much longer.
+        let hold = config.archive.longest_hold();
         // Working keys need only have one.
         let after = |span: i64| Expiry { right: 0..=i64::MAX, wanted: now.saturating_add(span) / SECOND };
         Some(match self {
@@ -129,7 +137,11 @@ impl<'a> Kind<'a> {
                 // A tier that is no longer in the settings is kept for no time at all.
                 let Some(retention) = retention(config, step) else { return Some(Expiry { right: 0..=0, wanted: 0 }) };
                 let last = keys::last_expiry(bucket, retention);
-                Expiry { right: last - HOUR / SECOND..=last, wanted: keys::expiry(id, bucket, retention) }
+                let held = if step == 0 { hold } else { 0 };
+                Expiry {
+                    right: last - HOUR / SECOND..=last + held / SECOND,
+                    wanted: keys::expiry(id, bucket, retention),
+                }
             }
             Self::Index { shard, first_day, .. } => {
                 // Writers may list a later day at any moment, so only the month's end is safe to set.
@@ -138,9 +150,10 @@ impl<'a> Kind<'a> {
                     let day = Width::Day.bucket(first_day.start.saturating_add((day - 1) * DAY));
                     keys::last_expiry(day, session.store.longest_retention())
                 });
-                Expiry { right: least..=most, wanted: most }
+                Expiry { right: least..=most + hold / SECOND, wanted: most }
             }
             Self::Marks { .. } | Self::MarkedDays | Self::Journal => after(config.retention.raw.nanos() + 2 * DAY),
+            Self::ArchivePasses | Self::Unarchived => after(config.retention.raw.nanos() + hold + 3 * DAY),
             Self::Lease | Self::Cached | Self::CacheSizes => after(10 * SECOND),
             Self::Quota => after(2 * config.quota.window.nanos()),
             Self::ActiveSeries | Self::ActiveCounts => after(2 * config.quota.series_idle.nanos()),

@@ -13,7 +13,7 @@ for at = 4, last, 4 do
     changed[#changed + 1] = (at - 4) / 4
   end
 end
-redis.call('EXPIREAT', KEYS[1], ARGV[2])
-redis.call('EXPIREAT', KEYS[2], ARGV[2])
+keep_until(KEYS[1], ARGV[2])
+keep_until(KEYS[2], ARGV[2])
 mark(last + 1)
 return changed

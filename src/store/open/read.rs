@@ -79,7 +79,10 @@ impl Source<'_> {
             let with_last_score = timed.iter().rev().take_while(|(time, _)| score(*time) == score(last)).count();
             seen = with_last_score + if score(last) == from { seen } else { 0 };
             from = score(last);
-            page = (PAGE_BYTES * times.len().max(1) / page_bytes).clamp(1, LARGEST_PAGE);
+            // A page with none in range says nothing about their size.
+            if !times.is_empty() {
+                page = (PAGE_BYTES * times.len() / page_bytes).clamp(1, LARGEST_PAGE);
+            }
         }
         portion.columns.settle();
         Ok(Some(portion))

@@ -36,6 +36,8 @@ struct Run<'a> {
     /// That of the hash; the sorted set's is the start of it.
     detail_key: Range<usize>,
     expiry: i64,
+    /// An expiry that its keys have already is left as it is.
+    may_be_held: bool,
     instants: Range<usize>,
     /// Its part of the sorted points.
     points: Range<usize>,
@@ -131,6 +133,7 @@ impl<'a> Builder<'a> {
             day: Width::Day.bucket(bucket.start),
             detail_key,
             expiry: keys::expiry(first.id, bucket, config.retention.raw.nanos()),
+            may_be_held: self.session.store.may_hold(Width::Day.bucket(bucket.start)),
             instants: first_instant..transaction.instants.len(),
             points: first_point..self.at,
         });
@@ -193,7 +196,10 @@ impl Transaction<'_> {
             let mut digits = itoa::Buffer::new();
             let expiry = digits.format(run.expiry);
             for key in [key, detail_key] {
-                commands.start("EXPIREAT", 2).arg(key).arg(expiry);
+                commands.start("EXPIREAT", 2 + usize::from(run.may_be_held)).arg(key).arg(expiry);
+                if run.may_be_held {
+                    commands.arg("NX");
+                }
             }
         }
     }

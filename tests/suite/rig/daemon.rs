@@ -15,9 +15,11 @@ pub type Settings<'a> = &'a [(&'a str, &'a str)];
 /// The binary, with these settings in its environment and none from the caller's.
 pub fn tidegate(settings: Settings) -> Command {
     let mut command = Command::new(env::var_os("SUITE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_tidegate").into()));
-    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"TIDEGATE_")) {
+    let is_setting = |name: &str| name.starts_with("TIDEGATE_") || name.starts_with("AWS_");
+    for (name, _) in env::vars_os().filter(|(name, _)| is_setting(&name.to_string_lossy())) {
         command.env_remove(name);
     }
+    command.env("NO_PROXY", "*");
     for (name, value) in settings {
         command.env(format!("TIDEGATE_{}", name.to_uppercase().replace('.', "__")), value);
     }

@@ -8,6 +8,7 @@
 //! | `SUITE_LAYOUT` | `open` | the layout of [`Store::under_test`] |
 //! | `SUITE_TOPOLOGY` | `standalone` | its topology: also `sentinel` or `cluster` |
 //! | `SUITE_PYTHON` | | an interpreter with tests/agents/requirements.txt, for the ignored tests |
+//! | `SUITE_DUCKDB`, `SUITE_WEED` | | the programs of DuckDB and SeaweedFS, for those too |
 
 mod authority;
 mod daemon;

@@ -1,0 +1,44 @@
+//! What can go wrong with the archive.
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ArchiveError {
+    /// The same call may succeed later.
+    #[error("the archive is unavailable: {0}")]
+    Unavailable(String),
+    #[error("archive file {file} is damaged: {cause}")]
+    Damaged { file: String, cause: String },
+}
+
+impl ArchiveError {
+    pub(super) fn damaged(file: impl ToString, cause: impl ToString) -> Self {
+        Self::Damaged { file: file.to_string(), cause: cause.to_string() }
+    }
+
+    pub(super) fn unavailable(error: impl std::error::Error) -> Self {
+        let mut text = error.to_string();
+        // Only the last of them says why a request could not be sent.
+        let root = std::iter::successors(error.source(), |cause| cause.source()).last().map(ToString::to_string);
+        if let Some(root) = root.filter(|root| !text.contains(root)) {
+            text = format!("{text}: {root}");
+        }
+        Self::Unavailable(without_reply(&text))
+    }
+}
+
+/// Of a server's reply only the code is kept: the rest can repeat the request, with its key and session token.
+fn without_reply(text: &str) -> String {
+    let Some(start) = ["<?xml", "<Error"].iter().filter_map(|tag| text.find(tag)).min() else { return text.into() };
+    let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map_or("", |(code, _)| code);
+    format!("{}{code}", &text[..start])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_keeps_its_code_and_loses_the_key() {
+        let reply = "403: <?xml?>\n<Error><Code>InvalidAccessKeyId</Code><AWSAccessKeyId>KEY</AWSAccessKeyId></Error>";
+        assert_eq!(without_reply(reply), "403: InvalidAccessKeyId");
+    }
+}

@@ -1,0 +1,60 @@
+//! Days of points as Parquet files, in a directory or on S3. docs/format/archive.md describes them.
+//!
+//! A day's files divide its series between them, in order, and a series never moves to another file. So every change
+//! is the atomic replacement of one file, and no reader ever meets a value twice.
+
+mod error;
+mod fetch;
+mod files;
+mod find;
+mod footer;
+mod group;
+mod place;
+mod rewrite;
+mod shelf;
+#[cfg(test)]
+mod tests;
+mod upload;
+mod writer;
+
+use std::sync::Arc;
+
+pub use error::ArchiveError;
+use fetch::Caches;
+use place::Place;
+use prometheus::IntCounter;
+pub use rewrite::Rewrite;
+pub use shelf::Shelf;
+
+use crate::config::{self, ConfigError};
+use crate::telemetry::Metrics;
+
+/// Making it connects to nothing.
+#[derive(Clone)]
+pub struct Archive(Arc<Shared>);
+
+struct Shared {
+    place: Place,
+    caches: Caches,
+    bytes_read: IntCounter,
+    bytes_written: IntCounter,
+}
+
+impl Archive {
+    /// `None` if it is off.
+    pub fn open(settings: &config::Archive, metrics: &Metrics) -> Result<Option<Self>, ConfigError> {
+        let Some(url) = settings.url.get() else { return Ok(None) };
+        Ok(Some(Self(Arc::new(Shared {
+            place: Place::new(url, settings)?,
+            caches: Caches::default(),
+            bytes_read: metrics.archive_read.clone(),
+            bytes_written: metrics.archive_written.clone(),
+        }))))
+    }
+}
+
+impl From<object_store::Error> for ArchiveError {
+    fn from(error: object_store::Error) -> Self {
+        Self::unavailable(error)
+    }
+}

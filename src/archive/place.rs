@@ -1,0 +1,117 @@
+//! Where the archive is, and the clients that reach it.
+
+use std::path::Component;
+use std::sync::Arc;
+use std::time::Duration;
+
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{ClientConfigKey, ObjectStore, RetryConfig, StaticCredentialProvider};
+use rustls::crypto::CryptoProvider;
+
+use crate::access::crypto_provider;
+use crate::config::{self, ArchiveUrl, ConfigError};
+
+/// For one request. A query must be left time to answer from Redis alone.
+const READ_TIMEOUT: &str = "10s";
+const WRITE_TIMEOUT: &str = "120s";
+const RETRIES: usize = 3;
+const RETRY_WITHIN: Duration = Duration::from_secs(3);
+
+pub struct Place {
+    pub root: Path,
+    pub reads: Arc<dyn ObjectStore>,
+    pub writes: Writes,
+}
+
+pub enum Writes {
+    Directory(LocalFileSystem),
+    S3(AmazonS3),
+}
+
+impl Place {
+    pub fn new(url: &ArchiveUrl, settings: &config::Archive) -> Result<Self, ConfigError> {
+        match url {
+            ArchiveUrl::Directory(path) => {
+                if path.components().any(|part| part == Component::ParentDir) {
+                    return Err(unusable("the path must not have .. in it"));
+                }
+                let root = Path::from_absolute_path(path).map_err(unusable)?;
+                let writes = Writes::Directory(LocalFileSystem::new().with_fsync(true));
+                Ok(Self { root, reads: Arc::new(LocalFileSystem::new()), writes })
+            }
+            ArchiveUrl::S3 { bucket, prefix } => {
+                // The HTTP client takes the process's provider. This fails only if there is one already.
+                _ = CryptoProvider::clone(&crypto_provider()).install_default();
+                let builder = s3(AmazonS3Builder::from_env(), settings)?.with_bucket_name(bucket);
+                let client = |timeout| {
+                    builder
+                        .clone()
+                        .with_config(Key::Client(ClientConfigKey::Timeout), timeout)
+                        .build()
+                        .map_err(unusable)
+                };
+                let root = Path::parse(prefix).map_err(unusable)?;
+                Ok(Self { root, reads: Arc::new(client(READ_TIMEOUT)?), writes: Writes::S3(client(WRITE_TIMEOUT)?) })
+            }
+        }
+    }
+}
+
+fn unusable(cause: impl ToString) -> ConfigError {
+    ConfigError::value("archive.url", cause)
+}
+
+/// Lays the settings over what the environment gave `builder`.
+fn s3(mut builder: AmazonS3Builder, settings: &config::Archive) -> Result<AmazonS3Builder, ConfigError> {
+    let given = |builder: &AmazonS3Builder, key| builder.get_config_value(&key).filter(|value| !value.is_empty());
+    let has = |keys: [Key; 2]| keys.into_iter().all(|key| given(&builder, key).is_some());
+    let has_keys = has([Key::AccessKeyId, Key::SecretAccessKey]) || has([Key::WebIdentityTokenFile, Key::RoleArn]);
+    if let Some((id, secret)) = settings.access_key_id.get().zip(settings.secret_access_key.get()) {
+        let keys = AwsCredential { key_id: id.reveal().into(), secret_key: secret.reveal().into(), token: None };
+        builder = builder.with_credentials(Arc::new(StaticCredentialProvider::new(keys)));
+    } else if !has_keys && !settings.instance_metadata {
+        // Left alone, the client would ask the metadata service.
+        return Err(unusable(
+            "S3 needs keys: set archive.access_key_id and archive.secret_access_key, \
+             or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or archive.instance_metadata = true",
+        ));
+    }
+    if let Some(region) = settings.region.get() {
+        builder = builder.with_region(region);
+    }
+    let from_environment = given(&builder, Key::S3Endpoint).or(given(&builder, Key::Endpoint));
+    let endpoint = match settings.endpoint.get() {
+        Some(endpoint) => Some(endpoint.clone()),
+        None => from_environment.map(|text| text.parse()).transpose().map_err(|cause: &str| {
+            ConfigError::value("archive.endpoint", format_args!("it comes from AWS_ENDPOINT_URL, and {cause}"))
+        })?,
+    };
+    if let Some(config::Endpoint(url)) = endpoint {
+        builder = builder.with_allow_http(url.starts_with("http:")).with_config(Key::S3Endpoint, url);
+    }
+    let retry = RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_WITHIN, ..RetryConfig::default() };
+    // Not every server can delete in bulk.
+    Ok(builder.with_retry(retry).with_disable_bulk_delete(true))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// No client is built here, so nothing can be asked.
+    #[test]
+    fn without_keys_the_metadata_service_needs_a_setting() {
+        let accepts = |environment: &[(Key, &str)], instance_metadata| {
+            let with = |builder: AmazonS3Builder, (key, value): &(Key, &str)| builder.with_config(*key, *value);
+            let settings = config::Archive { instance_metadata, ..Default::default() };
+            s3(environment.iter().fold(AmazonS3Builder::new(), with), &settings).is_ok()
+        };
+        assert!(!accepts(&[], false) && accepts(&[], true));
+        assert!(accepts(&[(Key::AccessKeyId, "a"), (Key::SecretAccessKey, "b")], false));
+        assert!(accepts(&[(Key::WebIdentityTokenFile, "a"), (Key::RoleArn, "b")], false));
+        assert!(!accepts(&[(Key::AccessKeyId, ""), (Key::SecretAccessKey, "")], false));
+        assert!(!accepts(&[(Key::RoleArn, "b"), (Key::ContainerCredentialsRelativeUri, "/c")], false));
+    }
+}

@@ -1,0 +1,36 @@
+-- Keeps one shard's record of what the archive lacks of a day. A pass over the day covers the changes that were noted
+-- before it began, so each change is scored with the number of the latest pass.
+-- KEYS: the shard's passes, the day's changes
+-- ARGV: the day, the time, the expiry, then one of
+--       'note', ids
+--       'begin', 1 to take every series; returns the number of the pass
+--       'finish', that number, the first day that is still worth a record
+local passes, changes, day, action = KEYS[1], KEYS[2], ARGV[1], ARGV[4]
+local pass, since = tonumber(redis.call('HGET', passes, day)), day .. ':since'
+
+if action == 'note' then
+  -- A first pass takes every series anyway.
+  for at = 5, pass and #ARGV or 0 do
+    redis.call('ZADD', changes, pass, ARGV[at])
+  end
+elseif action == 'begin' then
+  if not pass or ARGV[5] == '1' then
+    redis.call('ZADD', changes, pass or 0, '*')
+  end
+  pass = redis.call('HINCRBY', passes, day, 1)
+else
+  redis.call('ZREMRANGEBYSCORE', changes, 0, '(' .. ARGV[5])
+  redis.call('HDEL', passes, since)
+  for _, field in ipairs(redis.call('HKEYS', passes)) do
+    if tonumber(string.sub(field, 1, 8)) < tonumber(ARGV[6]) then
+      redis.call('HDEL', passes, field)
+    end
+  end
+end
+
+if redis.call('EXISTS', changes) == 1 then
+  redis.call('HSETNX', passes, since, ARGV[2])
+  keep_until(changes, ARGV[3])
+  keep_until(passes, ARGV[3])
+end
+return pass or 0

@@ -1,0 +1,92 @@
+//! What the archive lacks: all of a day until its first pass, and after that the series whose marks have been settled.
+
+mod hold;
+mod series;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::LazyLock;
+
+use futures_util::future::try_join_all;
+use redis::{Script, ToRedisArgs, pipe};
+
+use super::session::Session;
+use super::{Lease, StoreError, Worker, index, keys};
+use crate::model::time::{self, Bucket, DAY, MILLISECOND, Width};
+use crate::model::{SeriesId, Shard};
+
+static SCRIPT: LazyLock<Script> = script!(even_when_full "unarchived");
+
+/// One go at archiving a day. It covers what had changed when it began.
+pub struct Pass {
+    pub day: Bucket,
+    /// By shard.
+    numbers: Vec<u64>,
+}
+
+fn passes_key(session: &Session, shard: Shard) -> String {
+    session.keys.of_shard(shard, "archive", "passes")
+}
+
+fn changes_key(session: &Session, shard: Shard, day: Bucket) -> String {
+    session.keys.of_shard(shard, "archive", day)
+}
+
+async fn record(session: &Session, shard: Shard, day: Bucket, action: impl ToRedisArgs) -> Result<u64, StoreError> {
+    let (config, changes) = (session.store.config(), changes_key(session, shard, day));
+    // Until the day has left the horizon, or it would look new again.
+    let expiry = keys::last_expiry(day, config.retention.raw.nanos() + config.archive.longest_hold() + 2 * DAY);
+    let mut call = SCRIPT.key(passes_key(session, shard));
+    call.key(&changes).arg((day.to_string(), time::now() / MILLISECOND, expiry)).arg(action);
+    session.on(shard).script(&changes, &call).await
+}
+
+fn first_day(session: &Session) -> Bucket {
+    Width::Day.bucket(*session.store.horizon(session.store.config().retention.raw.nanos()).start())
+}
+
+/// The days that have ended and may have points, each with the time since which it has been waiting, if it is.
+async fn survey(session: &Session, shard: Shard) -> Result<Vec<(Bucket, Option<i64>)>, StoreError> {
+    let (key, ended) = (passes_key(session, shard), first_day(session).start..=time::floor(time::now(), DAY) - 1);
+    let (passes,): (HashMap<String, i64>,) = session.on(shard).pipeline(&key, pipe().hgetall(&key)).await?;
+    let waiting_since = |day: Bucket| match passes.contains_key(&day.to_string()) {
+        true => passes.get(&format!("{day}:since")).map(|since| since.saturating_mul(MILLISECOND)),
+        false => Some(day.end()),
+    };
+    let days = index::days_of_listed_months(session, shard, &ended).await?;
+    Ok(days.into_iter().map(|day| (day, waiting_since(day))).collect())
+}
+
+impl Worker {
+    /// The days that have ended and may have points. Each that the archive lacks some of has the time since when.
+    pub async fn ended_days(&self) -> Result<BTreeMap<Bucket, Option<i64>>, StoreError> {
+        let (session, mut days) = (self.link.session().await?, BTreeMap::<_, Option<i64>>::new());
+        for (day, since) in try_join_all(Shard::all().map(|shard| survey(&session, shard))).await?.concat() {
+            let earliest = days.entry(day).or_default();
+            *earliest = earliest.iter().copied().chain(since).min();
+        }
+        Ok(days)
+    }
+}
+
+impl Lease {
+    /// Leaves changed series for the day's next pass. Their points must be stored already.
+    pub async fn note_unarchived(&self, day: Bucket, series: &[SeriesId]) -> Result<(), StoreError> {
+        for same_shard in series.chunk_by(|a, b| a.shard() == b.shard()) {
+            let ids = Vec::from_iter(same_shard.iter().map(SeriesId::to_string));
+            record(&self.session, same_shard[0].shard(), day, ("note", ids)).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn begin_pass(&self, day: Bucket, every_series: bool) -> Result<Pass, StoreError> {
+        let begin = |shard| record(&self.session, shard, day, ("begin", every_series));
+        Ok(Pass { day, numbers: try_join_all(Shard::all().map(begin)).await? })
+    }
+
+    /// Call this once the pass's files are durable.
+    pub async fn finish_pass(&self, pass: &Pass) -> Result<(), StoreError> {
+        let first_day = first_day(&self.session).to_string();
+        let finish = |(shard, number)| record(&self.session, shard, pass.day, ("finish", number, &first_day));
+        try_join_all(Shard::all().zip(&pass.numbers).map(finish)).await.map(drop)
+    }
+}

@@ -1,0 +1,76 @@
+//! What Redis keeps while the archive fails.
+
+use std::collections::BTreeMap;
+
+use super::{Folder, all_points, archive, days_ago, write_bulk, write_samples};
+use crate::rig::{
+    self, DAY, HOUR, SECOND, Store, assert_mentions, assert_same_points, eventually, eventually_eq, now, run,
+};
+
+/// Of the points' keys and the index, in nanoseconds.
+fn expiries(store: &Store) -> BTreeMap<String, i64> {
+    let mut all = BTreeMap::new();
+    for server in store.primaries() {
+        let keys = ["ts:*ms:*", "ts:*p:????????????????:*", "ts:*ix:*"].map(|pattern| server.keys(pattern)).concat();
+        all.extend(keys.into_iter().map(|key| (key.clone(), server.call::<i64>(&["EXPIRETIME", &key]) * SECOND)));
+    }
+    all
+}
+
+#[test]
+fn unarchived_buckets_are_held_up_to_the_bound_and_nothing_undoes_it() {
+    for layout in ["open", "packed"] {
+        let (store, folder, day) = (Store::under_test(), Folder::new(), days_ago(3));
+        let usual = [("storage.layout", layout), ("retention.rollups", "")];
+        let settings = [usual[0], usual[1], folder.setting(), ("archive.max_hold", "1d")];
+        folder.spoil();
+        let daemon = store.daemon(&settings);
+        daemon.write(format!("m,host=a,rack=1 v=1i {day}"));
+        write_bulk(&daemon, day, 30);
+        store.compact(&usual);
+        assert_mentions(&run(store.command(&settings).arg("archive")).failed(), &["cannot archive", "cold storage"]);
+        let (held, bound) = (expiries(&store), day + DAY + 7 * DAY + DAY);
+        assert!(held.values().all(|expiry| (bound..=bound + HOUR).contains(expiry)), "{bound} {held:?}");
+        assert_eq!(held.keys().any(|key| key.ends_with(":0")), layout == "packed", "a pile should have parts");
+
+        daemon.write(format!("m,host=a,rack=1 v=2i {day}\nm,host=a,rack=1 v=3i {}", day + 1));
+        store.compact(&settings);
+        run(store.command(&settings).arg("doctor")).succeeded();
+        run(store.command(&settings).args(["doctor", "--fix", "--yes"])).succeeded();
+        assert_eq!(expiries(&store), held);
+    }
+}
+
+#[test]
+fn what_has_been_archived_is_not_held() {
+    let ((store, daemon), folder) = (rig::start(&[]), Folder::new());
+    daemon.write(format!("m v=1i {}", days_ago(3)));
+    archive(&store, &[folder.setting()]);
+    let data = || Vec::from_iter(expiries(&store).into_iter().filter(|(key, _)| !key.contains("ix:")));
+    assert!(!data().is_empty() && data().iter().all(|(_, expiry)| *expiry < days_ago(3) + 8 * DAY + HOUR));
+}
+
+#[test]
+fn a_daemon_holds_a_day_past_its_retention_and_archives_it_once_it_can() {
+    let (store, folder) = (Store::under_test(), Folder::new());
+    let points = write_samples(&store.daemon(&[]), days_ago(6));
+    store.compact(&[]);
+    store.primaries().for_each(|server| {
+        let keys = expiries(&store).into_keys().filter(|key| server.keys(key).len() == 1);
+        keys.for_each(|key| server.call(&["EXPIRE", &key, "600"]));
+    });
+    // These days are now as those whose retention ended days ago.
+    let settings = [folder.setting(), ("retention.raw", "1d")];
+    folder.spoil();
+    let daemon = store.daemon(&settings);
+    daemon.logged(&["cannot archive", "\"task\":\"archive\""]);
+    eventually("the hold", || expiries(&store).values().all(|expiry| *expiry > now() + DAY));
+    eventually("the lag", || daemon.metric("job_lag_seconds", &[("task", "archive")]) > 0.0);
+    assert!(daemon.metric("job_failures_total", &[("task", "archive")]) > 0.0);
+
+    folder.mend();
+    assert_same_points(&all_points(&daemon), &points);
+    eventually_eq(|| daemon.metric("job_backlog", &[("task", "archive")]), 0.0);
+    store.flush_all();
+    assert_same_points(&all_points(&daemon), &points);
+}

@@ -1,0 +1,114 @@
+//! The Parquet archive.
+
+mod directory;
+mod holding;
+mod peers;
+mod reading;
+mod seaweed;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::rig::{DAY, Daemon, HOUR, Point, Settings, Store, now, run};
+
+/// An archive in a directory, which does not exist at first.
+struct Folder {
+    _parent: TempDir,
+    path: PathBuf,
+    url: String,
+}
+
+impl Folder {
+    fn new() -> Self {
+        let parent = TempDir::new().unwrap();
+        let path = parent.path().join("cold storage");
+        Self { url: format!("file://{}", path.display()), path, _parent: parent }
+    }
+
+    fn setting(&self) -> (&str, &str) {
+        ("archive.url", &self.url)
+    }
+
+    /// Puts a file in its place, so that nothing can be read or written.
+    fn spoil(&self) {
+        _ = fs::rename(&self.path, self.path.with_extension("aside"));
+        fs::write(&self.path, "").unwrap();
+    }
+
+    fn mend(&self) {
+        fs::remove_file(&self.path).unwrap();
+        _ = fs::rename(self.path.with_extension("aside"), &self.path);
+    }
+
+    /// In order.
+    fn files(&self) -> Vec<PathBuf> {
+        let list =
+            |path: &Path| Vec::from_iter(fs::read_dir(path).into_iter().flatten().map(|each| each.unwrap().path()));
+        let mut files = Vec::from_iter(list(&self.path).iter().flat_map(|day| list(day)));
+        files.sort();
+        files
+    }
+}
+
+/// The start of a day that has ended.
+fn days_ago(days: i64) -> i64 {
+    (now() / DAY - days) * DAY
+}
+
+/// Runs `tidegate archive`, and returns its report.
+#[track_caller]
+fn archive(store: &Store, settings: Settings) -> Value {
+    serde_json::from_str(&run(store.command(settings).args(["archive", "--json"])).succeeded()).unwrap()
+}
+
+/// What a daemon on an empty Redis reads.
+#[track_caller]
+fn archived(settings: Settings) -> Vec<Point> {
+    all_points(&Store::single(&[]).daemon(settings))
+}
+
+#[track_caller]
+fn all_points(daemon: &Daemon) -> Vec<Point> {
+    let metrics = daemon.get("/v1/names/metrics?from=0").is(200).json();
+    let metrics = metrics["names"].as_array().unwrap().iter().map(|name| crate::rig::encode(name.as_str().unwrap()));
+    metrics.flat_map(|metric| daemon.query(&format!("metric={metric}&from=0"))).collect()
+}
+
+/// Every type and some awkward names, on two days. Returns the 2 points of `awkward`, then the 60 of `m`.
+fn write_samples(daemon: &Daemon, day: i64) -> Vec<Point> {
+    let fields = json!({
+        "zero": -0.0, "tiny": 5e-324, "whole": 18.0, "stale": {"float": "stale"}, "nan": {"float": "NaN"},
+        "least": i64::MIN, "most": u64::MAX, "flag": false, "a text": "潮 \"x\"\n", "empty": "",
+    });
+    let labels = json!({"{x}": "a,b=c 潮", "host": "'"});
+    let mut points = vec![
+        Point::new("awkward: name", labels.clone(), day + 1, fields),
+        Point::new("awkward: name", labels, day + DAY - 1, json!({"zero": "now a text"})),
+    ];
+    for (host, n) in (0..5).flat_map(|host| (0..12).map(move |n| (host, n))) {
+        let fields = json!({"n": n * host, "x": n as f64 / 10.0});
+        points.push(Point::new("m", json!({"host": format!("h{host}")}), day + n * 4 * HOUR, fields));
+    }
+    let sample = |point: &Point| json!({"metric": point.metric, "labels": point.labels, "timestamp": point.time, "fields": point.fields});
+    let reply = daemon.post("/v1/samples", Value::from_iter(points.iter().map(sample)).to_string()).is(200);
+    assert_eq!(reply.json()["accepted"], points.len());
+    points
+}
+
+/// Texts that hardly compress, 60 kB each, so that an upload takes a while.
+fn write_bulk(daemon: &Daemon, day: i64, count: i64) -> Vec<Point> {
+    use base64::Engine;
+    use rand::{Rng, SeedableRng};
+
+    let (mut random, mut noise) = (rand::rngs::SmallRng::seed_from_u64(1), vec![0; 45_000]);
+    let point = |n| {
+        random.fill_bytes(&mut noise);
+        let text = base64::engine::general_purpose::STANDARD.encode(&noise);
+        daemon.write_patiently(format!("bulk text=\"{text}\" {}", day + n));
+        Point::new("bulk", json!({}), day + n, json!({"text": text}))
+    };
+    (0..count).map(point).collect()
+}
