@@ -12,6 +12,9 @@ use crate::model::{Batch, Point, Reason, Refusal};
 use crate::store::Failure;
 use crate::telemetry::{Metrics, Protocol};
 
+/// One batcher's end of the queue.
+type Outlet = (mpsc::Receiver<Parcel>, Arc<Forecast>);
+
 /// What a batch costs beside its points. It also bounds the number of batches.
 pub const OVERHEAD: usize = 2048;
 
@@ -64,7 +67,7 @@ pub struct Parcel {
 }
 
 impl Queue {
-    pub fn new(capacity: usize, metrics: &Arc<Metrics>) -> (Self, Vec<(mpsc::Receiver<Parcel>, Arc<Forecast>)>) {
+    pub fn new(capacity: usize, metrics: &Arc<Metrics>) -> (Self, Vec<Outlet>) {
         let open = |_| {
             let ((sender, receiver), forecast) = (mpsc::channel(capacity / OVERHEAD), Arc::<Forecast>::default());
             ((sender, forecast.clone()), (receiver, forecast))

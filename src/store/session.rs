@@ -16,6 +16,9 @@ use super::node::Node;
 use super::topology::{self, Primaries};
 use crate::model::Shard;
 
+/// The reply to HSCAN or ZSCAN: the next cursor, and a page.
+pub type ScannedPairs = (u64, Vec<(Vec<u8>, Vec<u8>)>);
+
 /// Under the response timeout, so that missing replicas are reported as such.
 const REPLICA_WAIT_MS: i64 = 1_000;
 const CLOCK_READING_LIFE: Duration = Duration::from_secs(1);

@@ -6,7 +6,7 @@ use super::{Month, Part, label_term};
 use crate::model::time::Bucket;
 use crate::model::{Series, SeriesId, Shard};
 use crate::store::StoreError;
-use crate::store::session::{Session, Target};
+use crate::store::session::{ScannedPairs, Session, Target};
 
 const PAGE: usize = 100;
 
@@ -30,8 +30,7 @@ impl<'a> Entries<'a> {
     /// The days and the text of some more series.
     pub async fn next(&mut self) -> Result<Option<Vec<(u32, String)>>, StoreError> {
         let (key, Some(cursor)) = (&self.part.series, self.cursor) else { return Ok(None) };
-        let (next, page): (u64, Vec<(Vec<u8>, Vec<u8>)>) =
-            self.node.call(key, cmd("HSCAN").arg((key, cursor, "COUNT", PAGE))).await?;
+        let (next, page): ScannedPairs = self.node.call(key, cmd("HSCAN").arg((key, cursor, "COUNT", PAGE))).await?;
         self.cursor = Some(next).filter(|&next| next != 0);
         let entry = |(id, entry): &(Vec<u8>, Vec<u8>)| {
             let (days, text) = SeriesId::parse(id).and(str::from_utf8(entry).ok()?.split_at_checked(8))?;

@@ -7,7 +7,7 @@ use redis::{Script, cmd};
 use super::{Inspector, Key, Kind, PAGE};
 use crate::store::StoreError;
 use crate::store::keys::DETAIL;
-use crate::store::session::Target;
+use crate::store::session::{ScannedPairs, Target};
 
 static COMPARE: LazyLock<Script> = script!("bucket_compare");
 static MEND: LazyLock<Script> = script!("bucket_mend");
@@ -57,8 +57,7 @@ impl Inspector {
         for (scan, name) in [("HSCAN", &hash), ("ZSCAN", &set)] {
             let mut cursor = Some(0_u64);
             while let Some(at) = cursor {
-                let (next, page): (u64, Vec<(Vec<u8>, Vec<u8>)>) =
-                    node.call(name, cmd(scan).arg((name, at, "COUNT", PAGE))).await?;
+                let (next, page): ScannedPairs = node.call(name, cmd(scan).arg((name, at, "COUNT", PAGE))).await?;
                 let mut call = MEND.key((&set, &hash));
                 call.arg(expiry);
                 page.iter().for_each(|(member, _)| _ = call.arg(&member[..]));
