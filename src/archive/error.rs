@@ -7,6 +7,8 @@ pub enum ArchiveError {
     Unavailable(String),
     #[error("archive file {file} is damaged: {cause}")]
     Damaged { file: String, cause: String },
+    #[error("more than {0} days of series match in the archive: add a matcher, or shorten the range")]
+    TooWide(usize),
 }
 
 impl ArchiveError {

@@ -16,6 +16,8 @@ use crate::model::{Series, limits};
 use crate::store::{Names, Selector};
 
 const DAYS_AT_ONCE: usize = 16;
+/// Each takes a query about 50 bytes, and the archive has no last day to bound them.
+const SERIES_DAYS: usize = if cfg!(test) { 100 } else { 2_000_000 };
 
 /// By day, the files that were looked into, each with its first series.
 pub type Files = BTreeMap<Bucket, Vec<(Series, ObjectMeta)>>;
@@ -31,20 +33,24 @@ impl Archive {
         let (metric, matchers) = (selector.metric.as_deref().map(Series::escape), selector.matchers.clone());
         // A comma follows the metric, and a hyphen is the next character.
         let texts = metric.as_ref().map_or(starting_with(""), |metric| metric.clone()..format!("{metric}-"));
-        let found = Arc::new(Mutex::new(BTreeMap::<Series, BTreeMap<Bucket, u64>>::new()));
+        let found = Arc::new(Mutex::new((BTreeMap::<Series, BTreeMap<Bucket, u64>>::new(), 0)));
         let gathering = found.clone();
         let consider = move |day, Listed { text, values, .. }: Listed| {
             let series = Series::from_text(text);
             let selected = metric.as_ref().is_none_or(|metric| metric == Series::split(text).0)
                 && matchers.iter().all(|matcher| matcher.selects(&series));
             !selected || {
-                let mut found = gathering.lock();
+                let (found, days) = &mut *gathering.lock();
                 found.entry(series).or_default().insert(day, values);
-                found.len() <= most
+                *days += 1;
+                found.len() <= most && *days <= SERIES_DAYS
             }
         };
         let files = self.scan(range, &texts, Arc::new(consider)).await?;
-        let series = std::mem::take(&mut *found.lock());
+        let (series, days) = std::mem::take(&mut *found.lock());
+        if days > SERIES_DAYS {
+            return Err(ArchiveError::TooWide(SERIES_DAYS));
+        }
         Ok(Shelf { archive: self.clone(), series, files })
     }
 

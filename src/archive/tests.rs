@@ -173,3 +173,12 @@ async fn a_changed_byte_among_the_rows_is_noticed() {
         assert!(matches!(everything(&open(folder.path())).await, Err(ArchiveError::Damaged { .. })), "{at}");
     }
 }
+
+#[tokio::test]
+async fn a_lookup_gathers_only_so_many_days_of_series() {
+    let folder = TempDir::new().unwrap();
+    let (archive, metrics) = (open(folder.path()), Vec::from_iter((0..101).map(|n| format!("m{n}"))));
+    store(&archive, &counting(&Vec::from_iter(metrics.iter().map(String::as_str)), 1, 0)).await;
+    assert!(matches!(find(&archive, None).await, Err(ArchiveError::TooWide(100))));
+    assert_eq!(find(&archive, Some("m1")).await.unwrap().series().len(), 1);
+}

@@ -57,7 +57,7 @@ impl From<QueryError> for ApiError {
         match error {
             QueryError::Store(StoreError::WrongType(_) | StoreError::Damaged { .. }) => Self::internal(error),
             QueryError::Archive(ArchiveError::Damaged { .. }) => Self::internal(error),
-            QueryError::Store(_) | QueryError::Archive(_) => Self::passing(error),
+            QueryError::Store(_) | QueryError::Archive(ArchiveError::Unavailable(_)) => Self::passing(error),
             _ => Self::bad_request(error),
         }
     }

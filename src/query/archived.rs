@@ -85,9 +85,12 @@ impl Archived {
         if time::now() >= self.resting_until.load(Ordering::Relaxed) {
             match lookup.await {
                 Ok(answer) => return Ok(Some(answer)),
-                Err(error) => tracing::warn!("queries within its retention are answered from Redis alone: {error}"),
+                Err(ArchiveError::TooWide(_)) => {}
+                Err(error) => {
+                    tracing::warn!("queries within its retention are answered from Redis alone: {error}");
+                    self.resting_until.store(time::now() + REST, Ordering::Relaxed);
+                }
             }
-            self.resting_until.store(time::now() + REST, Ordering::Relaxed);
         }
         self.skipped.inc();
         Ok(None)

@@ -148,7 +148,7 @@ impl Metrics {
             job_failures: counters("job_failures_total", &["task"], "Steps of background work that failed.")?,
             archive_written: counter("archive_written_bytes_total", "Size of the files put into the archive.")?,
             archive_read: counter("archive_read_bytes_total", "Bytes fetched from the archive.")?,
-            archive_skipped: counter("archive_skipped_total", "Lookups that did without a failing archive.")?,
+            archive_skipped: counter("archive_skipped_total", "Lookups that had to do without the archive.")?,
             query_cache: counters("query_cache_total", &["outcome"], "Queries that the cache had, or had not.")?,
             redis_up: gauge("redis_up", "Whether Redis takes writes.")?,
             redis_errors: counters("redis_errors_total", &["kind"], "Failed calls to Redis.")?,

@@ -29,7 +29,7 @@ pub async fn day(lease: &Lease, archive: &Archive, pass: &Pass, report: &mut Rep
     let read =
         async |series: &Series, from: i64, wanted| view.read(series.into(), &[day], &(from..=i64::MAX), wanted).await;
     loop {
-        let (mut listed, more) = lease.unarchived(day, after.as_ref()).await?;
+        let (mut listed, more) = lease.series_of(pass, after.as_ref()).await?;
         for some in listed.chunks(SERIES_AHEAD) {
             let starts = join_all(some.iter().map(|series| read(series, day.start, POINTS_AHEAD))).await;
             for (series, mut portion) in some.iter().zip(starts) {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::{Job, fold, give_way, jittered};
+use super::{Job, fold, give_way, jittered, settle};
 use crate::archive::{Archive, ArchiveError};
 use crate::config::{Config, Layout};
 use crate::model::time::{self, Bucket, HOUR, MINUTE, SECOND};
@@ -63,9 +63,9 @@ pub async fn finish(
     archive: &Archive,
     progress: impl Fn(usize, usize),
 ) -> Result<Report, StoreError> {
-    let (job, mut folded) = (Job::new("archive", config, metrics, store), super::Report::default());
+    let (job, mut others) = (Job::new("archive", config, metrics, store), super::Report::default());
     if config.storage.layout == Layout::Packed {
-        fold::finish(&job, &mut folded).await?;
+        fold::finish(&job, &mut others).await?;
     }
     let all = async |lease: &Lease| {
         let passes = begin(lease, job.worker.ended_days().await?.into_keys(), true).await?;
@@ -80,11 +80,13 @@ pub async fn finish(
         }
     };
     if !report.errors.is_empty() {
+        // This puts the latest changes on record as unarchived.
+        settle::finish(&job, &mut others).await?;
         for (day, _) in job.worker.ended_days().await?.into_iter().filter(|(_, since)| since.is_some()) {
             hold(&job, day).await?;
         }
     }
-    report.errors.extend(folded.errors);
+    report.errors.extend(others.errors);
     Ok(report)
 }
 

@@ -3,7 +3,7 @@
 -- KEYS: the shard's passes, the day's changes
 -- ARGV: the day, the time, the expiry, then one of
 --       'note', ids
---       'begin', 1 to take every series; returns the number of the pass
+--       'begin', which returns the number of the pass
 --       'finish', that number, the first day that is still worth a record
 local passes, changes, day, action = KEYS[1], KEYS[2], ARGV[1], ARGV[4]
 local pass, since = tonumber(redis.call('HGET', passes, day)), day .. ':since'
@@ -14,8 +14,8 @@ if action == 'note' then
     redis.call('ZADD', changes, pass, ARGV[at])
   end
 elseif action == 'begin' then
-  if not pass or ARGV[5] == '1' then
-    redis.call('ZADD', changes, pass or 0, '*')
+  if not pass then
+    redis.call('ZADD', changes, 0, '*')
   end
   pass = redis.call('HINCRBY', passes, day, 1)
 else

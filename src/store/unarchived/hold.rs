@@ -25,7 +25,7 @@ impl Worker {
         let retention = session.store.config().retention.raw.nanos() + extra;
         for shard in Shard::all() {
             let mut any = false;
-            series::visit(session, shard, day, async |page| {
+            series::visit(session, shard, day, false, async |page| {
                 any |= !page.is_empty();
                 let held = page.iter().flat_map(|series| buckets(session, series, day, retention));
                 extend(session, shard, &Vec::from_iter(held)).await

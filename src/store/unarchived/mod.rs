@@ -19,6 +19,8 @@ static SCRIPT: LazyLock<Script> = script!(even_when_full "unarchived");
 /// One go at archiving a day. It covers what had changed when it began.
 pub struct Pass {
     pub day: Bucket,
+    /// Even those that are on record as archived.
+    every_series: bool,
     /// By shard.
     numbers: Vec<u64>,
 }
@@ -79,8 +81,8 @@ impl Lease {
     }
 
     pub async fn begin_pass(&self, day: Bucket, every_series: bool) -> Result<Pass, StoreError> {
-        let begin = |shard| record(&self.session, shard, day, ("begin", every_series));
-        Ok(Pass { day, numbers: try_join_all(Shard::all().map(begin)).await? })
+        let begin = |shard| record(&self.session, shard, day, "begin");
+        Ok(Pass { day, every_series, numbers: try_join_all(Shard::all().map(begin)).await? })
     }
 
     /// Call this once the pass's files are durable.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use redis::{cmd, pipe};
 
-use super::{changes_key, passes_key};
+use super::{Pass, changes_key, passes_key};
 use crate::model::time::Bucket;
 use crate::model::{Series, Shard};
 use crate::store::index::Entries;
@@ -14,24 +14,26 @@ use crate::store::{Lease, StoreError};
 /// For the names of one portion. A day with more is gone through again for each.
 const PORTION_BYTES: usize = 16 << 20;
 
-/// Gives `each` one shard's unarchived series, a page at a time and in no order.
+/// Gives `each` one shard's unarchived series, or `every_series`, a page at a time and in no order.
 pub async fn visit(
     session: &Session,
     shard: Shard,
     day: Bucket,
+    every_series: bool,
     mut each: impl AsyncFnMut(Vec<Series>) -> Result<(), StoreError>,
 ) -> Result<(), StoreError> {
     let (node, changes, mut asking) = (session.on(shard), changes_key(session, shard, day), pipe());
     asking.hexists(passes_key(session, shard), day.to_string()).exists(&changes).zscore(&changes, "*");
     let (begun, changed, all): (bool, bool, Option<f64>) = node.pipeline(&changes, &asking).await?;
-    if begun && !changed {
+    let only_noted = begun && all.is_none() && !every_series;
+    if only_noted && !changed {
         return Ok(());
     }
     let (mut entries, bit) = Entries::around(session, shard, day);
     while let Some(page) = entries.next().await? {
         let on_the_day = page.iter().filter(|(days, _)| days & bit != 0);
         let mut series = Vec::from_iter(on_the_day.map(|(_, text)| Series::from_text(text)));
-        if begun && all.is_none() && !series.is_empty() {
+        if only_noted && !series.is_empty() {
             let ids = Vec::from_iter(series.iter().map(|series| series.id().to_string()));
             let noted: Vec<Option<f64>> = node.call(&changes, cmd("ZMSCORE").arg(&changes).arg(ids)).await?;
             series = series.into_iter().zip(noted).filter_map(|(series, noted)| noted.map(|_| series)).collect();
@@ -42,11 +44,11 @@ pub async fn visit(
 }
 
 impl Lease {
-    /// The first of the day's unarchived series that come `after` one, in order, and whether there are more.
-    pub async fn unarchived(&self, day: Bucket, after: Option<&Series>) -> Result<(Vec<Series>, bool), StoreError> {
+    /// The first of the pass's series that come `after` one, in order, and whether there are more.
+    pub async fn series_of(&self, pass: &Pass, after: Option<&Series>) -> Result<(Vec<Series>, bool), StoreError> {
         let mut first = First::new(PORTION_BYTES);
         for shard in Shard::all() {
-            visit(&self.session, shard, day, async |page| {
+            visit(&self.session, shard, pass.day, pass.every_series, async |page| {
                 page.into_iter().filter(|series| Some(series) > after).for_each(|series| first.offer(series));
                 Ok(())
             })

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Folder, all_points, archive, days_ago, write_bulk, write_samples};
 use crate::rig::{
-    self, DAY, HOUR, SECOND, Store, assert_mentions, assert_same_points, eventually, eventually_eq, now, run,
+    self, DAY, HOUR, SECOND, Store, assert_mentions, assert_same_points, eventually, eventually_eq, fleet, now, run,
 };
 
 /// Of the points' keys and the index, in nanoseconds.
@@ -42,12 +42,21 @@ fn unarchived_buckets_are_held_up_to_the_bound_and_nothing_undoes_it() {
 }
 
 #[test]
-fn what_has_been_archived_is_not_held() {
-    let ((store, daemon), folder) = (rig::start(&[]), Folder::new());
-    daemon.write(format!("m v=1i {}", days_ago(3)));
+fn of_an_archived_day_only_series_with_late_points_are_held() {
+    let ((store, daemon), folder, day) = (rig::start(&[]), Folder::new(), days_ago(3));
+    daemon.write(fleet(5, 1, day));
+    store.compact(&[]);
     archive(&store, &[folder.setting()]);
-    let data = || Vec::from_iter(expiries(&store).into_iter().filter(|(key, _)| !key.contains("ix:")));
-    assert!(!data().is_empty() && data().iter().all(|(_, expiry)| *expiry < days_ago(3) + 8 * DAY + HOUR));
+    let before = expiries(&store);
+    folder.spoil();
+    // With no daemon left, none settles the late point's mark without noting it for the archive.
+    drop(daemon);
+    store.daemon(&[folder.setting()]).write(fleet(1, 2, day + 1));
+    store.delete("ts:*lease:*");
+    run(store.command(&[folder.setting()]).arg("archive")).failed();
+    let mut held = expiries(&store);
+    held.retain(|key, expiry| *expiry > before[key] && !key.contains("ix:") && !key.ends_with(":detail"));
+    assert_eq!(held.len(), 1, "{held:?}");
 }
 
 #[test]
