@@ -51,7 +51,7 @@ impl Config {
             .add_source(File::from_str(file.as_deref().unwrap_or_default(), FileFormat::Toml))
             .add_source(environment)
             .build()
-            .map_err(|error| unusable(without_source_lines(&error.to_string())))?;
+            .map_err(|error| unusable(explain_syntax(&error)))?;
         let config: Self = serde_path_to_error::deserialize(merged).map_err(|error| {
             let setting = error.path().to_string();
             let is_section = serde_json::to_value(Self::default()).is_ok_and(|all| all.get(&setting).is_some());
@@ -80,13 +80,19 @@ impl Config {
 /// For other files that hold secrets: an error does not quote the text.
 pub fn parse_toml(text: &str) -> Result<serde_json::Map<String, Value>, String> {
     let parsed = config::Config::builder().add_source(File::from_str(text, FileFormat::Toml)).build();
-    parsed.and_then(config::Config::try_deserialize).map_err(|error| without_source_lines(&error.to_string()))
+    parsed.and_then(config::Config::try_deserialize).map_err(|error| explain_syntax(&error))
 }
 
-/// A TOML error quotes the line at fault, which may hold a password.
-fn without_source_lines(message: &str) -> String {
-    let quoted = |line: &str| line.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' ').starts_with('|');
-    message.lines().filter(|line| !quoted(line) && !line.is_empty()).collect::<Vec<_>>().join(": ")
+/// A TOML error quotes the line at fault, which may hold a password. That is left out, but what a web page or a word
+/// processor may have put in the line is named.
+fn explain_syntax(error: &config::ConfigError) -> String {
+    let message = error.to_string();
+    let quoted = |line: &&str| line.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' ').starts_with('|');
+    let (source, mut said): (Vec<_>, Vec<_>) = message.lines().filter(|line| !line.is_empty()).partition(quoted);
+    let has = |characters: &[char]| source.iter().any(|line| line.contains(characters));
+    said.extend(has(&['\u{a0}', '\u{202f}']).then_some("the line has a no-break space"));
+    said.extend(has(&['“', '”', '„', '‘', '’']).then_some("the line has curly quotes"));
+    said.join(": ")
 }
 
 #[cfg(test)]

@@ -15,18 +15,18 @@ pub use archive::{ArchiveUrl, Endpoint};
 pub use load::{ConfigError, parse_toml};
 use serde::{Deserialize, Serialize};
 pub use tiers::{Tier, Tiers};
-use values::Prefix;
 pub use values::{HostPort, List, Listen, Optional, RedisUrl, Size, Span};
+use values::{Prefix, choice};
 
 use crate::model::time::Width;
 
 /// A table of settings, each with its default.
 macro_rules! section {
-    ($name:ident { $($key:ident: $type:ty = $default:expr),* $(,)? }) => {
+    ($name:ident { $($(#[$with:meta])? $key:ident: $type:ty = $default:expr),* $(,)? }) => {
         #[derive(Clone, Debug, Deserialize, Serialize)]
         #[serde(default, deny_unknown_fields)]
         pub struct $name {
-            $(pub $key: $type,)*
+            $($(#[$with])? pub $key: $type,)*
         }
 
         impl Default for $name {
@@ -100,7 +100,13 @@ const RESOURCE_LABELS: [&str; 7] = [
     "k8s.container.name",
 ];
 
-section!(Storage { prefix: Prefix = Prefix("ts".into()), layout: Layout = Layout::Open, bucket: Width = Width::Day });
+section!(Storage {
+    prefix: Prefix = Prefix("ts".into()),
+    #[serde(deserialize_with = "choice")]
+    layout: Layout = Layout::Open,
+    #[serde(deserialize_with = "choice")]
+    bucket: Width = Width::Day,
+});
 
 section!(Retention { raw: Span = Span::days(7), rollups: Tiers = Tiers::standard() });
 
@@ -119,6 +125,7 @@ section!(Flush { interval: Span = Span::millis(10), jitter: Span = Span::millis(
 section!(Clock {
     max_future: Span = Span::minutes(10),
     max_past: Optional<Span> = Optional(None),
+    #[serde(deserialize_with = "choice")]
     on_skew: OnSkew = OnSkew::Correct,
 });
 
@@ -159,7 +166,12 @@ section!(Query {
     cache_ttl: Optional<Span> = Optional(None),
 });
 
-section!(Log { level: Level = Level::Info, format: LogFormat = LogFormat::Text });
+section!(Log {
+    #[serde(deserialize_with = "choice")]
+    level: Level = Level::Info,
+    #[serde(deserialize_with = "choice")]
+    format: LogFormat = LogFormat::Text,
+});
 
 const fn count<const N: usize>() -> NonZeroUsize {
     NonZeroUsize::MIN.saturating_add(N - 1)

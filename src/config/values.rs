@@ -15,6 +15,12 @@ fn from_text<'de, T: FromStr<Err: Display>, D: Deserializer<'de>>(input: D) -> R
     String::deserialize(input)?.trim().parse().map_err(de::Error::custom)
 }
 
+/// One of an enum's words, in any case. The error lists them.
+pub fn choice<'de, T: Deserialize<'de>, D: Deserializer<'de>>(input: D) -> Result<T, D::Error> {
+    let word = String::deserialize(input)?.trim().to_lowercase();
+    T::deserialize(de::value::StringDeserializer::new(word))
+}
+
 macro_rules! as_text {
     ($($type:ty),*) => {$(
         impl<'de> Deserialize<'de> for $type {

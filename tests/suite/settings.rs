@@ -52,6 +52,27 @@ fn a_file_saved_on_windows_reads_the_same() {
 }
 
 #[test]
+fn a_choice_is_read_in_any_case_and_a_wrong_one_is_shown_the_others() {
+    for (setting, typed, others) in [
+        ("storage.layout", "PACKED", "`open` or `packed`"),
+        ("storage.bucket", "Hour ", "`day` or `hour`"),
+        ("clock.on_skew", " Reject", "`correct` or `reject`"),
+        ("log.level", "WARN", "`error`, `warn`, `info`, `debug`"),
+        ("log.format", "JSON", "`text` or `json`"),
+    ] {
+        let (section, key) = setting.split_once('.').unwrap();
+        assert_eq!(effective("", &[(setting, typed)])[section][key], typed.trim().to_lowercase());
+        assert_mentions(&check_config(&format!("[{section}]\n{key} = \"\"\n"), &[]).failed(), &[setting, others]);
+    }
+}
+
+#[test]
+fn what_pasting_puts_in_a_file_is_named() {
+    assert_mentions(&check_config("[storage]\nprefix =\u{a0}\"a\"\n", &[]).failed(), &["line 2", "no-break space"]);
+    assert_mentions(&check_config("[storage]\nprefix = “a”\n", &[]).failed(), &["line 2", "curly quotes"]);
+}
+
+#[test]
 fn a_bad_setting_stops_start_up_and_is_named() {
     let store = Store::under_test();
     for (setting, value) in [
