@@ -30,7 +30,7 @@ def with_datadog(port: int) -> None:
     client.service_check("db", DogStatsd.OK)
     with client:
         for user in "aba":
-            client.set("users", user)  # type: ignore[arg-type]
+            client.set("users", user)
         for milliseconds in range(1, 101):
             client.distribution("wait", milliseconds)
 

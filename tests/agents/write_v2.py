@@ -9,7 +9,7 @@ from influxdb_client.rest import ApiException
 
 
 def reading(mode: str, seconds: int) -> Point:
-    return Point.from_dict(
+    point: Point = Point.from_dict(
         {
             "measurement": "boiler room",
             "tags": {"mode": mode, "site": "a, b=c"},
@@ -23,6 +23,7 @@ def reading(mode: str, seconds: int) -> Point:
             "time": seconds * 10**9,
         }
     )
+    return point
 
 
 def main(port: int, seconds: int) -> None:

@@ -10,7 +10,7 @@ import sys
 import time
 from urllib.parse import parse_qs, urlsplit
 
-from playwright.sync_api import Locator, Page, expect, sync_playwright
+from playwright.sync_api import HttpCredentials, Locator, Page, expect, sync_playwright
 
 NOW = int(time.time()) // 60 * 60
 MARKUP = "<img src=x onerror=alert(1)><b>&amp;"
@@ -173,12 +173,12 @@ def with_token(page: Page) -> None:
 def main(scenario: str, url: str, token: str = "") -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium-headless-shell"))
-        credentials = {"username": "anyone", "password": token} if token else None
+        credentials = HttpCredentials(username="anyone", password=token) if token else None
         page = browser.new_page(base_url=url, timezone_id="UTC", locale="en-GB", http_credentials=credentials)
         faults: list[object] = []
         page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "status of 400" in line.text or faults.append(line.text))
-        page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
+        page.on("console", lambda line: None if "status of 400" in line.text else faults.append(line.text))
+        page.on("request", lambda request: None if request.url.startswith(url) else faults.append(request.url))
         expect.set_options(timeout=15_000)
         try:
             globals()[scenario](page)

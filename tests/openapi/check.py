@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-import yaml
-from jsonschema import Draft202012Validator
+import yaml  # type: ignore[import-untyped]
+from jsonschema import Draft202012Validator  # type: ignore[import-untyped]
 from openapi_spec_validator import validate
 
 ROOT = Path(__file__).parents[2]
@@ -58,7 +58,7 @@ def call(
         assert not content
         return reply.status, {}
     kind = reply.headers.get_content_type()
-    value = json.loads(content) if kind == "application/json" else content
+    value: Any = json.loads(content) if kind == "application/json" else content
     assert_fits(value, described["content"][kind]["schema"])
     return reply.status, value
 
