@@ -8,10 +8,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::client::Client;
 use crate::rig::{Daemon, MILLISECOND, Store, eventually, recent};
+
+/// Held by a test with hundreds of senders. Each keeps a core busy, so together they would time one another.
+pub static ONE_CROWD: Mutex<()> = Mutex::new(());
 
 #[derive(Clone, Copy)]
 pub struct Load {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::ledger::Load;
+use crate::ledger::{Load, ONE_CROWD};
 use crate::rig::Store;
 
 const OUTAGE: Duration = Duration::from_secs(30);
@@ -17,6 +17,7 @@ const HEAVY: usize = 40_000;
 const LIGHT: usize = 4_000;
 
 fn check_outage(with_spool: bool, ballast: usize, begin: fn(&mut Store), end: fn(&mut Store)) {
+    let _turn = ONE_CROWD.lock();
     let (mut store, dir) = (Store::under_test(), TempDir::new().unwrap());
     let daemon = store.daemon(&[("spool.dir", if with_spool { dir.path().to_str().unwrap() } else { "" })]);
     let traffic = CROWD.start(&[&daemon]);
@@ -32,8 +33,8 @@ fn check_outage(with_spool: bool, ballast: usize, begin: fn(&mut Store), end: fn
     let peak = daemon.peak_memory();
     println!("peak memory {} MiB", peak / MIB);
     ledger.audit(&store, &[&daemon]);
-    assert!(peak < 256 * MIB);
-    assert!(ledger.slowest() < Duration::from_secs(4));
+    assert!(peak < 256 * MIB, "{peak} bytes");
+    assert!(ledger.slowest() < Duration::from_secs(4), "a reply took {:?}", ledger.slowest());
     assert_eq!(ledger.unanswered(), 0);
     assert_eq!(ledger.refused() == 0, with_spool);
 }
@@ -54,14 +55,14 @@ fn redis_is_frozen() {
 
 #[test]
 #[ignore = "slow: scripts/test --all"]
-fn redis_is_frozen_under_a_daemon_with_a_spool() {
-    check_outage(true, HEAVY, Store::freeze, Store::thaw);
+fn redis_is_full() {
+    check_outage(false, LIGHT, fill, make_room);
 }
 
 #[test]
 #[ignore = "slow: scripts/test --all"]
-fn redis_is_full() {
-    check_outage(false, LIGHT, fill, make_room);
+fn redis_is_frozen_under_a_daemon_with_a_spool() {
+    check_outage(true, HEAVY, Store::freeze, Store::thaw);
 }
 
 #[test]

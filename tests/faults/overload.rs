@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::ledger::Load;
+use crate::ledger::{Load, ONE_CROWD};
 use crate::rig::{Relay, Store, eventually};
 
 const BYTES_PER_SECOND: u32 = 1_000_000;
@@ -13,6 +13,7 @@ const BALLAST: usize = 50_000;
 #[test]
 #[ignore = "slow: scripts/test --all"]
 fn a_slow_redis_still_has_writes_acknowledged() {
+    let _turn = ONE_CROWD.lock();
     let store = Store::single(&[]);
     let relay = Relay::to(store.redis());
     relay.limit_speed(BYTES_PER_SECOND);

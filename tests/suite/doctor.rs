@@ -219,6 +219,8 @@ fn the_faults_of_a_server_are_found() {
     let idle = Vec::from_iter((0..16).map(|_| redis.connect()));
     check("maxclients", "21", "1000", "connections=fault", &["maxclients 21"]);
     drop(idle);
+    // Only CONFIG tells snapshots from nothing, and SUITE_DENY may have taken it.
+    redis.call::<()>(&["ACL", "SETUSER", "default", "+config"]);
     check("appendonly", "no", "no", "persistence=warning", &["restart loses"]);
     check("save", "3600 1", "", "persistence=warning", &["only snapshots"]);
 

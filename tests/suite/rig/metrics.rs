@@ -1,6 +1,6 @@
 //! Figures from /metrics.
 
-use super::{Daemon, wait_for};
+use super::{Daemon, eventually};
 
 impl Daemon {
     /// The sum of the samples of `tidegate_<name>` that have all of `labels`. There must be one.
@@ -30,9 +30,10 @@ impl Daemon {
     #[track_caller]
     pub fn drain(&self) {
         let backlog = || self.metric("queue_bytes", &[]) + self.metric("spool_bytes", &[]);
-        let mut left = backlog();
-        while left > 0.0 {
-            left = wait_for("the backlog to shrink", || Some(backlog()).filter(|now| *now < left));
+        // The spool shrinks by whole segments, so points show its progress sooner.
+        let stored = || self.metric("points_stored_total", &[]);
+        while let (left @ 1.0.., before) = (backlog(), stored()) {
+            eventually("the backlog to shrink", || backlog() < left || stored() > before);
         }
     }
 

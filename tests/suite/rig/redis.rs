@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use std::{env, fs};
 
-use redis::{Client, Connection, FromRedisValue, InfoDict};
+use redis::{Client, Connection, FromRedisValue, InfoDict, RedisResult};
 use tempfile::TempDir;
 
 use super::process::Process;
@@ -91,7 +91,9 @@ impl Redis {
 
     /// One figure of INFO, or nothing.
     pub fn info(&self, name: &str) -> String {
-        self.call::<InfoDict>(&["INFO"]).get(name).unwrap_or_default()
+        // Sentinel closes every client's connection when it changes a server's role.
+        let ask = || redis::cmd("INFO").query::<InfoDict>(&mut self.try_connect()?);
+        ask().or_else(|_| ask()).unwrap().get(name).unwrap_or_default()
     }
 
     #[track_caller]
@@ -100,11 +102,15 @@ impl Redis {
     }
 
     pub fn connect(&self) -> Connection {
+        self.try_connect().unwrap()
+    }
+
+    fn try_connect(&self) -> RedisResult<Connection> {
         let login = self.admin.map_or(String::new(), |admin| format!("{admin}:{admin}@"));
-        let url = format!("redis://{login}{}", self.address());
-        let connection = Client::open(url).unwrap().get_connection_with_timeout(PATIENCE).unwrap();
-        connection.set_read_timeout(Some(PATIENCE)).unwrap();
-        connection
+        let connection =
+            Client::open(format!("redis://{login}{}", self.address()))?.get_connection_with_timeout(PATIENCE)?;
+        connection.set_read_timeout(Some(PATIENCE))?;
+        Ok(connection)
     }
 
     #[track_caller]
