@@ -191,6 +191,7 @@ fn an_idle_tcp_connection_is_closed() {
 #[test]
 fn a_request_larger_than_the_queue_still_goes_through() {
     let (_store, daemon) = rig::start(&[("limits.queue", "1MiB")]);
-    daemon.write(format!("m n=1i,text=\"{}\"\n", "x".repeat(2000)).repeat(2000));
+    let (text, time) = ("x".repeat(2000), rig::recent());
+    daemon.write_patiently(String::from_iter((0..2000).map(|n| format!("m n=1i,text=\"{text}\" {}\n", time + n))));
     assert_eq!(daemon.query("metric=m&field=n").len(), 2000);
 }

@@ -7,7 +7,9 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
-use crate::rig::{DAY, Daemon, MILLISECOND, SECOND, Store, assert_mentions, eventually, fleet, now, recent, run};
+use crate::rig::{
+    DAY, Daemon, MILLISECOND, SECOND, Signal, Store, assert_mentions, eventually, fleet, now, recent, run,
+};
 
 const NO_ROLLUPS: &[(&str, &str)] = &[("retention.rollups", "")];
 
@@ -99,7 +101,7 @@ fn a_trickle_costs_no_more_than_in_the_open_layout() {
 
 #[test]
 fn damage_is_an_error_that_names_the_key() {
-    let (store, daemon) = start("packed");
+    let (store, mut daemon) = start("packed");
     daemon.write(fleet(2, 1, recent()));
     store.compact(NO_ROLLUPS);
     let pile = &store.keys("ts:p:*")[0];
@@ -111,11 +113,18 @@ fn damage_is_an_error_that_names_the_key() {
     store.compact(NO_ROLLUPS);
     assert_eq!(daemon.points("m").len(), 2);
 
+    // Or the daemon might fold the journal, and find the damage itself.
+    for lease in (0..32).map(|shard| format!("ts:lease:{shard}:piles")) {
+        store.redis().call::<()>(&["SET", &lease, "the test's"]);
+    }
     daemon.write("other v=1");
     let journal = &store.keys("ts:journal:*")[0];
     store.redis().call::<()>(&["LPUSH", journal, "not a block"]);
     daemon.get("/v1/query?metric=other").fails_with(500, &[journal, "damaged"]);
+    daemon.stop(Signal::KILL);
+    store.delete("ts:lease:*");
     assert_mentions(&run(store.command(NO_ROLLUPS).arg("compact")).failed(), &[journal, "lost"]);
+    daemon.revive();
     assert_eq!(daemon.fields("other"), [json!({"v": 1.0})]);
 }
 

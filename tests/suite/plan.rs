@@ -42,8 +42,10 @@ fn day(hosts: i64, interval: usize, fields: impl Fn(i64, i64) -> String) -> Vec<
 /// Stores `lines`, and checks that deleting each part's keys frees what the plan says that a day of it takes.
 #[track_caller]
 fn assert_holds(plan: &Value, layout: &str, bucket: &str, lines: &[String], parts: &[(&str, &str)]) {
-    let (store, settings) =
-        (Store::standalone(layout, &[]), [("storage.bucket", bucket), ("flush.smoothing", "false")]);
+    let (store, settings) = (
+        Store::standalone(layout, &["--lazyfree-lazy-user-del", "no"]),
+        [("storage.bucket", bucket), ("flush.smoothing", "false")],
+    );
     let mut daemon = store.daemon(&settings);
     lines.chunks(5000).for_each(|lines| daemon.write_patiently(lines.concat()));
     daemon.stop(Signal::TERM);
@@ -58,6 +60,8 @@ fn assert_holds(plan: &Value, layout: &str, bucket: &str, lines: &[String], part
         };
         figure("total.allocated").unwrap() - figure("clients.normal").unwrap()
     };
+    // The plan is for Redis 7.0. Later servers keep keys in less, and it must not fall short of them either.
+    let most = if store.redis().info("redis_version").starts_with("7.0.") { 1.2 } else { 2.0 };
     free(&[]);
     for (name, pattern) in parts {
         let keys = store.keys(pattern);
@@ -65,7 +69,7 @@ fn assert_holds(plan: &Value, layout: &str, bucket: &str, lines: &[String], part
         let parts = choice(plan, layout, bucket)["parts"].as_array().unwrap();
         let planned = parts.iter().find(|part| part["name"] == *name).unwrap()["bytes_per_day"].as_f64().unwrap();
         println!("{layout}, {bucket}, {name}: planned {planned}, real {real}");
-        assert!((0.8..=1.2).contains(&(planned / real)), "{layout}, {bucket}, {name}: planned {planned}, real {real}");
+        assert!((0.8..=most).contains(&(planned / real)), "{layout}, {bucket}, {name}: planned {planned}, real {real}");
     }
 }
 

@@ -8,7 +8,7 @@ use std::{env, fs};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
-use super::wait_for;
+use super::{retry, wait_for};
 
 const LOG_LINES_SHOWN: usize = 60;
 
@@ -106,6 +106,8 @@ impl Finished {
 #[track_caller]
 pub fn run(command: &mut Command) -> Finished {
     let mut process = Process::spawn(command);
+    // It may have seconds of computing to do, which a busy machine stretches.
+    _ = (0..3).any(|_| retry(|| process.status().ok_or(())).is_ok());
     Finished { status: process.wait(), stdout: process.stdout(), stderr: process.stderr() }
 }
 
