@@ -63,7 +63,7 @@ fn compact(store: &Store, settings: Settings) {
 /// Writes through a daemon that is then stopped, so that only the test changes the store.
 fn fill(store: &Store, settings: Settings, lines: &str) {
     let mut daemon = store.daemon(settings);
-    daemon.write_patiently(lines);
+    daemon.post_patiently("/write?p=t", lines).is(204);
     daemon.stop(Signal::TERM);
 }
 

@@ -94,8 +94,12 @@ impl Daemon {
     /// Writes as an agent does: again after each 503.
     #[track_caller]
     pub fn write_patiently(&self, lines: impl AsRef<[u8]>) {
-        wait_for("a write to be taken", || Some(self.post("/write", &lines)).filter(|reply| reply.status != 503))
-            .is(204);
+        self.post_patiently("/write", lines).is(204);
+    }
+
+    #[track_caller]
+    pub fn post_patiently(&self, path: &str, body: impl AsRef<[u8]>) -> Reply {
+        wait_for("a write to be taken", || Some(self.post(path, &body)).filter(|reply| reply.status != 503))
     }
 }
 
