@@ -187,13 +187,20 @@ fn tiers_that_cannot_work_are_refused() {
 
 /// Starts `compact`, and returns it frozen at a moment when it holds a lease.
 fn stall_a_worker(store: &Store) -> Process {
-    let mut worker = Process::spawn(store.command(&[]).arg("compact"));
+    let start = || Process::spawn(store.command(&[]).arg("compact"));
+    let (mut worker, mut turn) = (start(), Duration::from_millis(1));
     eventually("a worker in the middle of its job", || {
-        worker.signal(Signal::CONT);
-        sleep(Duration::from_millis(1));
-        worker.signal(Signal::STOP);
+        // Its calls to Redis can time out while it is stopped.
+        if !worker.signal_if_alive(Signal::CONT) {
+            assert!(!worker.wait().success(), "it was over before it was stalled");
+            worker = start();
+        }
+        // On a busy machine, a short turn may end before the worker has had a core.
+        turn += Duration::from_micros(200);
+        sleep(turn);
+        let stopped = worker.signal_if_alive(Signal::STOP);
         sleep(Duration::from_millis(20));
-        !store.keys("ts:*lease:*").is_empty()
+        stopped && !store.keys("ts:*lease:*").is_empty()
     });
     worker
 }

@@ -72,8 +72,8 @@ fn daemons_archive_earlier_days_and_then_only_what_has_changed() {
 
 /// A run that has begun its upload.
 fn uploading(store: &Store, folder: &Folder) -> Process {
-    let process = Process::spawn(store.command(&[folder.setting()]).arg("archive"));
-    eventually("an upload", || folder.files().iter().any(|file| file.extension().is_none()));
+    let mut process = Process::spawn(store.command(&[folder.setting()]).arg("archive"));
+    assert!(process.work_until(|| folder.files().iter().any(|file| file.extension().is_none())), "no upload was seen");
     process
 }
 

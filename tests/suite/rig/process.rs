@@ -48,13 +48,27 @@ impl Process {
     }
 
     pub fn signal(&mut self, signal: Signal) {
+        assert!(self.signal_if_alive(signal), "{} has already ended", self.name);
+    }
+
+    pub fn signal_if_alive(&mut self, signal: Signal) -> bool {
         // The id of a child that has been waited for may be someone else's by now.
-        assert_eq!(self.status(), None, "{} has already ended", self.name);
-        kill_process(self.id(), signal).unwrap();
+        let alive = self.status().is_none();
+        if alive {
+            kill_process(self.id(), signal).unwrap();
+        }
+        alive
     }
 
     pub fn status(&mut self) -> Option<ExitStatus> {
         self.child.try_wait().unwrap()
+    }
+
+    /// Waits until `reached` holds or the process ends, and says whether it held. The process may have seconds of
+    /// computing to do first, which a busy machine stretches, so this is more patient than other waits.
+    pub fn work_until(&mut self, reached: impl Fn() -> bool) -> bool {
+        let mut outcome = || if reached() { Ok(true) } else { self.status().map(|_| false).ok_or(()) };
+        (0..3).find_map(|_| retry(&mut outcome).ok()).unwrap_or(false)
     }
 
     #[track_caller]
@@ -106,8 +120,7 @@ impl Finished {
 #[track_caller]
 pub fn run(command: &mut Command) -> Finished {
     let mut process = Process::spawn(command);
-    // It may have seconds of computing to do, which a busy machine stretches.
-    _ = (0..3).any(|_| retry(|| process.status().ok_or(())).is_ok());
+    process.work_until(|| false);
     Finished { status: process.wait(), stdout: process.stdout(), stderr: process.stderr() }
 }
 
