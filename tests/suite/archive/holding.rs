@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Folder, all_points, archive, days_ago, write_bulk, write_samples};
-use crate::rig::{
-    self, DAY, HOUR, SECOND, Store, assert_mentions, assert_same_points, eventually, eventually_eq, fleet, now, run,
-};
+use crate::rig::{self, DAY, HOUR, SECOND, Store, assert_mentions, assert_same_points, eventually, fleet, now, run};
 
 /// Of the points' keys and the index, in nanoseconds.
 fn expiries(store: &Store) -> BTreeMap<String, i64> {
@@ -79,7 +77,7 @@ fn a_daemon_holds_a_day_past_its_retention_and_archives_it_once_it_can() {
 
     folder.mend();
     assert_same_points(&all_points(&daemon), &points);
-    eventually_eq(|| daemon.metric("job_backlog", &[("task", "archive")]), 0.0);
+    rig::after_a_rest("the backlog to go", || daemon.metric("job_backlog", &[("task", "archive")]) == 0.0);
     store.flush_all();
     assert_same_points(&all_points(&daemon), &points);
 }

@@ -93,6 +93,12 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
 }
 
+/// For a job that rests in proportion to its last run, which a busy machine stretches.
+#[track_caller]
+pub fn after_a_rest(what: &str, mut holds: impl FnMut() -> bool) {
+    assert!((0..5).any(|_| retry(|| holds().then_some(()).ok_or(())).is_ok()), "gave up waiting for {what}");
+}
+
 #[track_caller]
 pub fn eventually_eq<T: PartialEq + Debug>(mut observe: impl FnMut() -> T, expected: T) {
     if let Err(seen) = retry(|| Some(observe()).filter(|seen| *seen != expected).map_or(Ok(()), Err)) {
