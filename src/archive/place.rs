@@ -77,9 +77,15 @@ fn s3(mut builder: AmazonS3Builder, settings: &config::Archive) -> Result<Amazon
             "S3 needs keys: set archive.access_key_id and archive.secret_access_key, \
              or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or archive.instance_metadata = true",
         ));
+    } else {
+        builder = tidy(builder, Key::AccessKeyId, "AWS_ACCESS_KEY_ID", u8::is_ascii_graphic)?;
+        builder = tidy(builder, Key::SecretAccessKey, "AWS_SECRET_ACCESS_KEY", u8::is_ascii_graphic)?;
+        builder = tidy(builder, Key::Token, "AWS_SESSION_TOKEN", u8::is_ascii_graphic)?;
     }
-    if let Some(region) = settings.region.get() {
-        builder = builder.with_region(region);
+    let region = settings.region.get().cloned();
+    if let Some(region) = region.or(given(&builder, Key::Region)).or(given(&builder, Key::DefaultRegion)) {
+        let fits_a_host = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
+        builder = tidy(builder.with_region(region), Key::Region, "archive.region or AWS_REGION", fits_a_host)?;
     }
     let from_environment = given(&builder, Key::S3Endpoint).or(given(&builder, Key::Endpoint));
     let endpoint = match settings.endpoint.get() {
@@ -96,9 +102,40 @@ fn s3(mut builder: AmazonS3Builder, settings: &config::Archive) -> Result<Amazon
     Ok(builder.with_retry(retry).with_disable_bulk_delete(true))
 }
 
+/// A value that was read from a file often ends in a newline, and the client panics on what a header or URL cannot hold.
+fn tidy(
+    builder: AmazonS3Builder,
+    key: Key,
+    name: &str,
+    allowed: fn(&u8) -> bool,
+) -> Result<AmazonS3Builder, ConfigError> {
+    let Some(value) = builder.get_config_value(&key) else { return Ok(builder) };
+    match value.trim().as_bytes().iter().all(allowed) {
+        true => Ok(builder.with_config(key, value.trim())),
+        false => Err(ConfigError::value(name, "it has a space, or another character that S3 does not take there")),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn keys_and_regions_lose_the_space_around_them_and_may_have_none_within() {
+        for (key, read_as, name) in [
+            (Key::AccessKeyId, Key::AccessKeyId, "AWS_ACCESS_KEY_ID"),
+            (Key::SecretAccessKey, Key::SecretAccessKey, "AWS_SECRET_ACCESS_KEY"),
+            (Key::Token, Key::Token, "AWS_SESSION_TOKEN"),
+            (Key::Region, Key::Region, "AWS_REGION"),
+            (Key::DefaultRegion, Key::Region, "AWS_REGION"),
+        ] {
+            let keys = AmazonS3Builder::new().with_access_key_id("a").with_secret_access_key("b");
+            let with = |value| s3(keys.clone().with_config(key, value), &config::Archive::default());
+            assert_eq!(with(" hunter-2\r\n").unwrap().get_config_value(&read_as).unwrap(), "hunter-2");
+            let refusal = with("hunter\n2").unwrap_err().to_string();
+            assert!(refusal.contains(name) && !refusal.contains("hunter"), "{refusal}");
+        }
+    }
 
     /// No client is built here, so nothing can be asked.
     #[test]
