@@ -128,10 +128,10 @@ impl Lease {
         let Some(first) = rewrites.first() else { return Ok(()) };
         let mut call = self.guard(&REWRITE);
         for Rewrite { key, content, expiry } in rewrites {
-            if let Some((number, part)) = &content.part {
-                call.key(part_key(key, *number)).arg(&part[..]).arg(expiry);
-            }
             call.key(key).arg(&content.head[..]).arg(expiry);
+            if let Some((number, part)) = &content.part {
+                call.key(part_key(key, *number)).arg(&part[..]).arg("");
+            }
         }
         self.node().script(&first.key, &call).await
     }

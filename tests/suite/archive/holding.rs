@@ -36,6 +36,16 @@ fn unarchived_buckets_are_held_up_to_the_bound_and_nothing_undoes_it() {
         run(store.command(&settings).arg("doctor")).succeeded();
         run(store.command(&settings).args(["doctor", "--fix", "--yes"])).succeeded();
         assert_eq!(expiries(&store), held);
+
+        // Compacting moves held points into new keys. With the archive off, nothing holds those afterwards.
+        if layout == "packed" {
+            drop(daemon);
+            write_bulk(&store.daemon(&usual), day + 100, 30);
+            store.delete("ts:*lease:*");
+            store.compact(&usual);
+            let grown = expiries(&store);
+            assert!(grown.len() > held.len() && grown.values().all(|expiry| *expiry >= bound), "{bound} {grown:?}");
+        }
     }
 }
 
