@@ -5,13 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
 use prometheus::IntCounter;
 
 use crate::archive::{Archive, ArchiveError, Shelf};
-use crate::model::time::{self, DAY, SECOND};
-use crate::store::{Found, Names, Selector};
+use crate::model::Series;
+use crate::model::time::{self, Bucket, DAY, SECOND};
+use crate::store::{Found, Names, Portion, Selector};
 use crate::telemetry::Metrics;
 
 /// After a failure, queries that can do without the archive do not wait for it for this long.
@@ -21,6 +22,43 @@ pub struct Archived {
     archive: Option<Archive>,
     resting_until: AtomicI64,
     skipped: IntCounter,
+}
+
+/// What the archive has of one query's series.
+pub struct Holdings<'a> {
+    archived: &'a Archived,
+    shelf: Shelf,
+    redis_will_do: bool,
+    given_up: AtomicBool,
+}
+
+impl Holdings<'_> {
+    pub fn values(&self, series: &Series, day: Bucket) -> Option<u64> {
+        self.shelf.series().get(series)?.get(&day).copied()
+    }
+
+    /// Rows can fail to come when footers did not, as those are often cached.
+    pub async fn read(
+        &self,
+        series: &Series,
+        range: &RangeInclusive<i64>,
+        fields: &[String],
+        wanted: usize,
+    ) -> Result<Portion, ArchiveError> {
+        if self.given_up.load(Ordering::Relaxed) {
+            return Ok(Portion::default());
+        }
+        match self.shelf.read(series, range, fields, wanted).await {
+            Err(error) if self.redis_will_do => {
+                if !self.given_up.swap(true, Ordering::Relaxed) {
+                    self.archived.rest(&error);
+                    self.archived.skipped.inc();
+                }
+                Ok(Portion::default())
+            }
+            read => read,
+        }
+    }
 }
 
 impl Archived {
@@ -36,9 +74,10 @@ impl Archived {
         range: &RangeInclusive<i64>,
         kept: i64,
         most: usize,
-    ) -> Result<Option<Shelf>, ArchiveError> {
+    ) -> Result<Option<Holdings<'_>>, ArchiveError> {
         let Some((archive, ended)) = self.part_of(range) else { return Ok(None) };
-        let shelf = self.ask(!found.is_empty() && is_within(range, kept), archive.find(selector, &ended, most)).await?;
+        let redis_will_do = !found.is_empty() && is_within(range, kept);
+        let shelf = self.ask(redis_will_do, archive.find(selector, &ended, most)).await?;
         if let Some(shelf) = &shelf {
             let mut all = BTreeMap::from_iter(found.drain(..).map(|found| (found.series, found.days)));
             for (series, archived) in shelf.series() {
@@ -49,7 +88,7 @@ impl Archived {
             }
             found.extend(all.into_iter().map(|(series, days)| Found { series, days }));
         }
-        Ok(shelf)
+        Ok(shelf.map(|shelf| Holdings { archived: self, shelf, redis_will_do, given_up: AtomicBool::new(false) }))
     }
 
     /// It stops looking once there are more than `most` fields.
@@ -86,14 +125,16 @@ impl Archived {
             match lookup.await {
                 Ok(answer) => return Ok(Some(answer)),
                 Err(ArchiveError::TooWide(_)) => {}
-                Err(error) => {
-                    tracing::warn!("queries within its retention are answered from Redis alone: {error}");
-                    self.resting_until.store(time::now() + REST, Ordering::Relaxed);
-                }
+                Err(error) => self.rest(&error),
             }
         }
         self.skipped.inc();
         Ok(None)
+    }
+
+    fn rest(&self, error: &ArchiveError) {
+        tracing::warn!("queries within its retention are answered from Redis alone: {error}");
+        self.resting_until.store(time::now() + REST, Ordering::Relaxed);
     }
 }
 

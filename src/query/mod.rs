@@ -16,7 +16,7 @@ mod top;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use archived::Archived;
+use archived::{Archived, Holdings};
 pub use cache::Cache;
 pub use cursor::Cursor;
 pub use listing::Kind;
@@ -27,7 +27,7 @@ use summaries::Summaries;
 use tokio::sync::Semaphore;
 pub use top::{Ranked, Ranking};
 
-use crate::archive::{Archive, ArchiveError, Shelf};
+use crate::archive::{Archive, ArchiveError};
 use crate::config::{Config, Span, Tier};
 use crate::model::{Aggregate, Series, time};
 pub use crate::store::Selector;
@@ -146,25 +146,25 @@ impl Queries {
         Ok((listed, found.next().map(|series| Cursor { series: series.text().into(), time: *range.start(), range })))
     }
 
-    async fn open<'a>(&self, query: &'a Query, tiers: &[Tier]) -> Result<(Vec<Found>, Source<'a>), QueryError> {
-        let (found, shelf) = self.find(query, tiers).await?;
+    async fn open<'a>(&'a self, query: &'a Query, tiers: &[Tier]) -> Result<(Vec<Found>, Source<'a>), QueryError> {
+        let (found, archived) = self.find(query, tiers).await?;
         let view = self.reader.view(&found).await?;
-        Ok((found, Source { view, shelf, fields: &query.fields }))
+        Ok((found, Source { view, archived, fields: &query.fields }))
     }
 
     /// The query's series, from its cursor on, and the archive's files of them. `tiers` are those that can answer it.
-    async fn find(&self, query: &Query, tiers: &[Tier]) -> Result<(Vec<Found>, Option<Shelf>), QueryError> {
+    async fn find(&self, query: &Query, tiers: &[Tier]) -> Result<(Vec<Found>, Option<Holdings<'_>>), QueryError> {
         let most = self.config.query.max_series.get();
         let mut found = self.reader.find(&query.selector, &query.range(), most).await?;
         let kept = self.config.retention.longest_of(tiers);
-        let shelf = self.archived.add_series(&mut found, &query.selector, &query.range(), kept, most).await?;
+        let archived = self.archived.add_series(&mut found, &query.selector, &query.range(), kept, most).await?;
         if found.len() > most {
             return Err(QueryError::TooManySeries(most));
         }
         if let Some(cursor) = &query.cursor {
             found.retain(|found| found.series.text() >= cursor.series.as_str());
         }
-        Ok((found, shelf))
+        Ok((found, archived))
     }
 
     fn limit(&self, query: &Query) -> usize {

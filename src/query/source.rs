@@ -3,12 +3,12 @@
 use std::ops::RangeInclusive;
 
 use super::QueryError;
-use crate::archive::Shelf;
+use super::archived::Holdings;
 use crate::store::{Found, Portion, View};
 
 pub struct Source<'a> {
     pub view: View,
-    pub shelf: Option<Shelf>,
+    pub archived: Option<Holdings<'a>>,
     /// All of them if empty.
     pub fields: &'a [String],
 }
@@ -21,8 +21,8 @@ impl Source<'_> {
         range: RangeInclusive<i64>,
         wanted: usize,
     ) -> Result<Portion, QueryError> {
-        let mut all = match &self.shelf {
-            Some(shelf) => shelf.read(&found.series, &range, self.fields, wanted).await?,
+        let mut all = match &self.archived {
+            Some(archived) => archived.read(&found.series, &range, self.fields, wanted).await?,
             None => Portion::default(),
         };
         let up_to = |rest: Option<i64>| *range.start()..=rest.map_or(*range.end(), |rest| rest - 1);

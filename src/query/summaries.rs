@@ -72,8 +72,8 @@ impl<'a> Summaries<'a> {
 
     /// Whether they have seen less than the archive has, as when Redis lost the day and then took late points for it.
     async fn rollups_are_partial(&self, found: &Found, day: Bucket) -> Result<bool, QueryError> {
-        let archived = self.source.shelf.as_ref().and_then(|shelf| shelf.series().get(&found.series)?.get(&day));
-        let Some(&archived) = archived else { return Ok(false) };
+        let archived = self.source.archived.as_ref().and_then(|archived| archived.values(&found.series, day));
+        let Some(archived) = archived else { return Ok(false) };
         for &tier in self.tiers.all().iter().rev() {
             let rollup = self.source.view.rollup((&found.series).into(), tier, day).await?;
             if rollup.reach()?.is_some() {

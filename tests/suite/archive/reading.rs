@@ -91,6 +91,22 @@ fn only_queries_that_need_a_failing_archive_fail_with_it() {
 }
 
 #[test]
+fn only_queries_that_need_damaged_rows_fail_with_them() {
+    let ((store, daemon), folder) = (rig::start(&[]), Folder::new());
+    let points = write_samples(&daemon, days_ago(3));
+    archive(&store, &[folder.setting()]);
+    for file in folder.files() {
+        let mut bytes = std::fs::read(&file).unwrap();
+        bytes[20] ^= 1;
+        std::fs::write(file, bytes).unwrap();
+    }
+    let reader = store.daemon(&[folder.setting()]);
+    assert_same_points(&reader.query("metric=m&from=-7d"), &points[2..]);
+    assert_eq!(reader.metric("archive_skipped_total", &[]), 1.0);
+    reader.get("/v1/query?metric=m&from=-9d").fails_with(500, &["part-00000.parquet is damaged"]);
+}
+
+#[test]
 fn the_limit_on_series_counts_archived_ones() {
     let ((store, daemon), folder) = (rig::start(&[]), Folder::new());
     write_samples(&daemon, days_ago(3));
