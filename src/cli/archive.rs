@@ -1,8 +1,6 @@
 //! `tidegate archive`
 
 use std::fmt::{self, Display};
-use std::io::{Write, stderr};
-use std::process::ExitCode;
 use std::sync::Arc;
 
 use super::Outcome;
@@ -26,9 +24,7 @@ pub async fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
     let archive = archive.ok_or("setting archive.url is empty: set it to file:///a/directory or s3://bucket/prefix")?;
     let (store, bar) = (Store::new(config.clone(), metrics.clone())?, super::progress::bar("days"));
     let report = finish(config, &metrics, &store, &archive, |done, all| bar.show(done, all)).await?;
-    report.errors.iter().try_for_each(|error| writeln!(stderr(), "tidegate: {error}"))?;
-    figures::print(&report, arguments.json)?;
-    Ok(if report.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(figures::conclude(&report, &report.errors, arguments.json)?)
 }
 
 impl Display for Report {

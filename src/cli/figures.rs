@@ -1,7 +1,8 @@
 //! How reports are printed.
 
 use std::fmt::Display;
-use std::io::{self, Write, stdout};
+use std::io::{self, Write, stderr, stdout};
+use std::process::ExitCode;
 
 use serde::Serialize;
 
@@ -10,6 +11,13 @@ pub fn print(report: &(impl Display + Serialize), json: bool) -> io::Result<()> 
         true => writeln!(stdout(), "{}", serde_json::to_string_pretty(report)?),
         false => write!(stdout(), "{report}"),
     })
+}
+
+/// Prints the report of work that went on past its `errors`, and fails if there were any.
+pub fn conclude(report: &(impl Display + Serialize), errors: &[String], json: bool) -> io::Result<ExitCode> {
+    errors.iter().try_for_each(|error| writeln!(stderr(), "tidegate: {error}"))?;
+    print(report, json)?;
+    Ok(if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// It is no fault if the reader has seen enough, as `| head` does.

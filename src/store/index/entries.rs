@@ -2,7 +2,7 @@
 
 use redis::{cmd, pipe};
 
-use super::{Month, Part, label_term};
+use super::{Month, Part, label_term, split_entry};
 use crate::model::time::Bucket;
 use crate::model::{Series, SeriesId, Shard};
 use crate::store::StoreError;
@@ -33,8 +33,8 @@ impl<'a> Entries<'a> {
         let (next, page): ScannedPairs = self.node.call(key, cmd("HSCAN").arg((key, cursor, "COUNT", PAGE))).await?;
         self.cursor = Some(next).filter(|&next| next != 0);
         let entry = |(id, entry): &(Vec<u8>, Vec<u8>)| {
-            let (days, text) = SeriesId::parse(id).and(str::from_utf8(entry).ok()?.split_at_checked(8))?;
-            Some((u32::from_str_radix(days, 16).ok()?, text.to_owned()))
+            let (days, text) = SeriesId::parse(id).and(split_entry(str::from_utf8(entry).ok()?))?;
+            Some((days, text.to_owned()))
         };
         Ok(Some(page.iter().filter_map(entry).collect()))
     }

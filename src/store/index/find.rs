@@ -7,14 +7,13 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use redis::{cmd, pipe};
 
-use super::{LABEL_TERM_BYTES, Month, Part, label_term, metric_term};
+use super::{LABEL_TERM_BYTES, Month, Part, label_term, metric_term, split_entry};
 use crate::model::time::Bucket;
 use crate::model::{MatchKind, Matcher, SHARDS, Series, Shard};
 use crate::store::StoreError;
 use crate::store::session::{Session, Target};
 
 const PAGE: usize = 500;
-const DAYS_DIGITS: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub struct Selector {
@@ -135,9 +134,8 @@ impl Search<'_> {
     }
 
     fn consider(&self, entry: &str) -> Result<(), StoreError> {
-        let parts = entry.split_at_checked(DAYS_DIGITS);
-        let parts = parts.and_then(|(days, text)| Some((u32::from_str_radix(days, 16).ok()?, text)));
-        let (days, text) = parts.ok_or_else(|| StoreError::damaged(&self.part.series, "an entry has no days"))?;
+        let (days, text) =
+            split_entry(entry).ok_or_else(|| StoreError::damaged(&self.part.series, "an entry has no days"))?;
         if days & self.days != 0 && self.metric.is_none_or(|metric| metric == Series::split(text).0) {
             let series = Series::from_text(text);
             if self.selector.matchers.iter().all(|matcher| matcher.selects(&series)) {

@@ -101,6 +101,12 @@ pub(super) async fn days_of_listed_months(
     Ok(months.flat_map(|((month, days), _)| month.days(days)).collect())
 }
 
+/// The days and the text of a series, from its entry in the series hash.
+fn split_entry(entry: &str) -> Option<(u32, &str)> {
+    let (days, text) = entry.split_at_checked(8)?;
+    Some((u32::from_str_radix(days, 16).ok()?, text))
+}
+
 /// What the terms of an escaped metric name start with. Hashes keep terms short; readers check the series itself.
 fn metric_term(metric: &str) -> String {
     URL_SAFE_NO_PAD.encode(&xxh3_64(metric.as_bytes()).to_le_bytes()[..3])
