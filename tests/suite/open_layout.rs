@@ -235,6 +235,20 @@ fn the_detail_is_right_where_the_two_keys_disagree() {
 }
 
 #[test]
+fn small_additions_to_large_points_do_not_fetch_them_all_at_once() {
+    let store = Store::standalone("open", &["--client-output-buffer-limit", "normal 2mb 0 0"]);
+    let (daemon, start, text) = (store.daemon(&[]), recent(), "x".repeat(60_000));
+    let lines = |fields: &str| String::from_iter((0..100).map(|n| format!("m,host=a {fields} {}\n", start + n)));
+    daemon.write_patiently(lines(&format!("text=\"{text}\"")));
+    daemon.write_patiently(lines("n=1i"));
+
+    let (key, merged) = (format!("ts:ms:m:a:{}:detail", day(start)), json!({"n": 1, "text": text}).to_string());
+    let members: Vec<String> = store.redis().call(&["HKEYS", &key]);
+    assert_eq!(members.len(), 100);
+    assert!(members.iter().all(|member| store.redis().call::<String>(&["HGET", &key, member]) == merged));
+}
+
+#[test]
 fn a_key_of_the_wrong_type_fails_only_its_own_points() {
     let store = Store::open();
     let (daemon, time) = (store.daemon(&[]), recent());

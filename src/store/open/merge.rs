@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use redis::{Script, cmd};
+use futures_util::future::try_join_all;
+use redis::Script;
 
 use super::{Fields, member, score};
 use crate::model::Shard;
@@ -12,52 +13,71 @@ use crate::store::fence::Fence;
 use crate::store::marks::Marks;
 use crate::store::session::Session;
 
-static SCRIPT: LazyLock<Script> = script!("merge");
+static DETAILS: LazyLock<Script> = script!("details");
+static MERGE: LazyLock<Script> = script!("merge");
 
-/// Where some instants were found taken.
+/// A point whose instant was found taken.
+#[derive(Clone, Copy)]
 pub struct Conflict<'a> {
     pub series: &'a str,
     pub day: Bucket,
     /// The sorted set's and the hash's.
     pub keys: [&'a str; 2],
     pub expiry: i64,
+    pub time: i64,
+    /// JSON.
+    pub detail: &'a [u8],
 }
 
-/// Compares and sets until each time has its JSON's fields. A failed round means that another writer got through.
+struct Change<'a> {
+    conflict: Conflict<'a>,
+    stored: Vec<u8>,
+    merged: Vec<u8>,
+}
+
+/// Compares and sets until each instant has its fields. It reads a little at a time: what is stored may be far larger
+/// than what is added.
 pub async fn merge(
     session: &Session,
     shard: Shard,
     fence: &Fence,
-    Conflict { series, day, keys, expiry }: Conflict<'_>,
-    mut instants: Vec<(i64, &[u8])>,
+    mut left: Vec<Conflict<'_>>,
 ) -> Result<(), StoreError> {
-    let (node, key) = (session.on(shard), keys[1]);
-    while !instants.is_empty() {
-        let members = Vec::from_iter(instants.iter().map(|&(time, _)| member(time)));
-        let stored: Vec<Option<Vec<u8>>> = node.call(key, cmd("HMGET").arg(key).arg(members)).await?;
+    while let Some(first) = left.first() {
+        let mut read = DETAILS.prepare_invoke();
+        left.iter().for_each(|conflict| _ = read.key(conflict.keys[1]).arg(member(conflict.time)));
+        let stored: Vec<Vec<u8>> = session.on(shard).script(first.keys[1], &read).await?;
         let mut changes = Vec::new();
-        for (instant, stored) in instants.into_iter().zip(stored.into_iter().map(Option::unwrap_or_default)) {
-            let merged = overlay(&stored, instant.1).map_err(|error| StoreError::damaged(key, error))?;
+        for (conflict, stored) in left.drain(..stored.len().min(left.len())).zip(stored) {
+            let merged = overlay(&stored, conflict.detail).map_err(|why| StoreError::damaged(conflict.keys[1], why))?;
             if merged != stored {
-                changes.push((instant, stored, merged));
+                changes.push(Change { conflict, stored, merged });
             }
         }
-        if changes.is_empty() {
-            break;
-        }
-        let mut script = SCRIPT.key(&keys[..]);
-        script.arg(fence.deadline(node).await?).arg(expiry).arg(changes.len());
-        for ((time, _), stored, merged) in &changes {
-            script.arg(score(*time)).arg(member(*time)).arg(&stored[..]).arg(&merged[..]);
-        }
-        // The job may have taken the first transaction's mark already.
-        let change = changes.first().map(|((earliest, _), ..)| (*earliest, series));
-        Marks::new(session, shard, day)
-            .add_to_script(&mut script, change.filter(|_| session.store.marks_changes()).into_iter());
-        let raced: Vec<usize> = node.script(key, &script).await?;
-        instants = raced.into_iter().filter_map(|place| changes.get(place)).map(|(instant, ..)| *instant).collect();
+        let buckets = changes.chunk_by(|a, b| a.conflict.keys == b.conflict.keys);
+        left.extend(try_join_all(buckets.map(|changes| replace(session, shard, fence, changes))).await?.concat());
     }
     Ok(())
+}
+
+/// Makes the changes to one bucket, and returns those that another writer got in ahead of.
+async fn replace<'a>(
+    session: &Session,
+    shard: Shard,
+    fence: &Fence,
+    changes: &[Change<'a>],
+) -> Result<Vec<Conflict<'a>>, StoreError> {
+    let (node, Conflict { series, day, keys, expiry, .. }) = (session.on(shard), changes[0].conflict);
+    let mut script = MERGE.key(&keys[..]);
+    script.arg(fence.deadline(node).await?).arg(expiry).arg(changes.len());
+    for Change { conflict, stored, merged } in changes {
+        script.arg(score(conflict.time)).arg(member(conflict.time)).arg(&stored[..]).arg(&merged[..]);
+    }
+    // The job may have taken the first transaction's mark already.
+    let earliest = changes.iter().map(|change| change.conflict.time).min().filter(|_| session.store.marks_changes());
+    Marks::new(session, shard, day).add_to_script(&mut script, earliest.map(|time| (time, series)).into_iter());
+    let raced: Vec<usize> = node.script(keys[1], &script).await?;
+    Ok(raced.into_iter().filter_map(|place| changes.get(place)).map(|change| change.conflict).collect())
 }
 
 fn overlay(stored: &[u8], new: &[u8]) -> serde_json::Result<Vec<u8>> {

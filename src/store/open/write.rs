@@ -196,9 +196,12 @@ impl Transaction<'_> {
             let mut digits = itoa::Buffer::new();
             let expiry = digits.format(run.expiry);
             for key in [key, detail_key] {
-                commands.start("EXPIREAT", 2 + usize::from(run.may_be_held)).arg(key).arg(expiry);
                 if run.may_be_held {
-                    commands.arg("NX");
+                    // GT alone does nothing to a key that has no expiry.
+                    commands.start("EXPIREAT", 3).arg(key).arg(expiry).arg("NX");
+                    commands.start("EXPIREAT", 3).arg(key).arg(expiry).arg("GT");
+                } else {
+                    commands.start("EXPIREAT", 2).arg(key).arg(expiry);
                 }
             }
         }
@@ -232,7 +235,7 @@ async fn send(
     let (mut replies, mut failed, mut conflicts) = (&replies[..], Vec::new(), Vec::new());
     for run in &transaction.runs {
         let (instants, keys) = (&transaction.instants[run.instants.clone()], transaction.keys(run));
-        let own = replies.split_off(..instants.len() + 3).unwrap_or_default();
+        let own = replies.split_off(..1 + instants.len() + if run.may_be_held { 4 } else { 2 }).unwrap_or_default();
         let error = own.iter().enumerate().find_map(|(place, reply)| {
             reply.as_ref().err().map(|text| session.note(StoreError::from_reply(text, keys[place.min(1)])))
         });
@@ -241,17 +244,20 @@ async fn send(
             Some(error) => return Err(error),
             None => {
                 let taken = instants.iter().zip(own.iter().skip(1)).filter(|(_, reply)| matches!(reply, Ok(0)));
-                let taken = Vec::from_iter(taken.map(|(at, _)| (at.time, &transaction.details[at.detail.clone()])));
-                if !taken.is_empty() {
-                    let conflict = Conflict { series: run.series, day: run.day, keys, expiry: run.expiry };
-                    conflicts.push(merge::merge(session, shard, fence, conflict, taken));
-                }
+                conflicts.extend(taken.map(|(instant, _)| Conflict {
+                    series: run.series,
+                    day: run.day,
+                    keys,
+                    expiry: run.expiry,
+                    time: instant.time,
+                    detail: &transaction.details[instant.detail.clone()],
+                }));
             }
         }
     }
     if let Some(text) = replies.iter().find_map(|reply| reply.as_ref().err()) {
         return Err(session.note(StoreError::from_reply(text, &session.keys.of_shard(shard, "todo", "*"))));
     }
-    futures_util::future::try_join_all(conflicts).await?;
+    merge::merge(session, shard, fence, conflicts).await?;
     Ok(failed)
 }

@@ -50,6 +50,16 @@ fn unarchived_buckets_are_held_up_to_the_bound_and_nothing_undoes_it() {
 }
 
 #[test]
+fn a_late_point_brings_a_raised_retention_to_its_open_bucket() {
+    let (store, folder, day) = (Store::open(), Folder::new(), days_ago(3));
+    store.daemon(&[folder.setting()]).write(format!("m,host=a v=1i {day}"));
+    store.daemon(&[folder.setting(), ("retention.raw", "30d")]).write(format!("m,host=a v=2i {}", day + 1));
+    let mut buckets = expiries(&store);
+    buckets.retain(|key, _| key.contains(":ms:"));
+    assert!(buckets.len() == 2 && buckets.values().all(|expiry| *expiry > day + 31 * DAY), "{buckets:?}");
+}
+
+#[test]
 fn of_an_archived_day_only_series_with_late_points_are_held() {
     let ((store, daemon), folder, day) = (rig::start(&[]), Folder::new(), days_ago(3));
     daemon.write(fleet(5, 1, day));
