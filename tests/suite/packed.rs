@@ -145,8 +145,8 @@ fn a_foreign_key_stops_folding_and_loses_nothing() {
 
 #[test]
 fn folding_frees_a_full_redis() {
-    let (store, daemon) = start("packed");
-    daemon.write(String::from_iter((0..1_000).map(|step| fleet(100, 7, recent() - step * SECOND))));
+    let ((store, daemon), last) = (start("packed"), recent());
+    daemon.write(String::from_iter((0..1_000).map(|step| fleet(100, 7, last - step * SECOND))));
     let used: usize = store.redis().info("used_memory").parse().unwrap();
     store.configure("maxmemory", &(used - 500_000).to_string());
     store.compact(NO_ROLLUPS);

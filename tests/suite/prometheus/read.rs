@@ -61,7 +61,8 @@ fn every_kind_of_matcher_works_on_names_as_prometheus_sees_them() {
 #[test]
 fn series_that_get_one_name_merge_with_one_sample_for_each_millisecond() {
     let (_store, daemon) = rig::start(&[("query.max_points", "2")]);
-    let [first, second, third] = [0, 1, 2].map(|seconds| recent() / HOUR * HOUR + seconds * SECOND);
+    let hour = recent() / HOUR * HOUR;
+    let [first, second, third] = [0, 1, 2].map(|seconds| hour + seconds * SECOND);
     daemon.write(format!(
         "a.b,x.y=1 value=0 {}\na.b,x.y=1 value=1 {first}\na,x_y=1 b=2 {second}\n\
          a.b,x.y=1 value=3 {}\na.b,x.y=1 value=4 {}\na.b,x.y=1 value=5 {}",
