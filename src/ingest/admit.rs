@@ -55,6 +55,7 @@ struct Admission<'a, P> {
     origin: Origin,
     /// `None` once the input is used up.
     parser: Option<P>,
+    input_bytes: usize,
     ahead: OnceCell<Ahead>,
     receipt: Receipt,
     listed: Vec<Refusal>,
@@ -75,6 +76,7 @@ impl Ingest {
             ingest: self,
             origin,
             parser,
+            input_bytes,
             ahead: OnceCell::new(),
             receipt,
             listed: Vec::new(),
@@ -142,9 +144,14 @@ fn describe<P: Parser>(refusal: &Refusal) -> String {
     }
 }
 
-/// Parses one slice. `parser` is taken once it has no more.
-fn read_slice<P: Parser>(parser: &mut Option<P>, bytes: usize, mut refuse: impl FnMut(Refusal)) -> Batch {
-    let (mut batch, mut refused) = (Batch::default(), 0);
+/// Parses one slice into `batch`. `parser` is taken once it has no more.
+fn read_slice<P: Parser>(
+    parser: &mut Option<P>,
+    mut batch: Batch,
+    bytes: usize,
+    mut refuse: impl FnMut(Refusal),
+) -> Batch {
+    let mut refused = 0;
     while batch.len() + refused < SLICE_POINTS && batch.bytes() < bytes {
         match parser.as_mut().and_then(|parser| parser.next(&mut batch)) {
             Some(Ok(())) => {}
@@ -170,7 +177,9 @@ impl<P: Parser> Admission<'_, P> {
         arrived: Instant,
     ) -> Result<Vec<oneshot::Receiver<Outcome>>, Unavailable> {
         let (ingest, origin, mut parser) = (self.ingest, self.origin, self.parser.take());
-        let mut batch = read_slice(&mut parser, bytes, |refusal| self.refuse(refusal));
+        let empty = Batch::for_input(self.input_bytes.min(bytes / 4));
+        let mut batch = read_slice(&mut parser, empty, bytes, |refusal| self.refuse(refusal));
+        batch.trim();
         self.parser = parser;
 
         let now = time::now();
@@ -192,7 +201,7 @@ impl<P: Parser> Admission<'_, P> {
     fn look_ahead(&self, now: i64) -> Ahead {
         let (mut parser, window, mut ahead) = (self.parser.clone(), self.ingest.clock.window(now), Ahead::default());
         while parser.is_some() && ahead.len() < SERIES_AHEAD {
-            let batch = read_slice(&mut parser, SLICE_BYTES, drop);
+            let batch = read_slice(&mut parser, Batch::default(), SLICE_BYTES, drop);
             for row in batch.rows().iter().filter(|row| row.timed && !window.contains(&row.time)) {
                 ahead.entry(row.id).and_modify(|newest| *newest = row.time.max(*newest)).or_insert(row.time);
             }
@@ -204,7 +213,7 @@ impl<P: Parser> Admission<'_, P> {
     fn abandon(mut self, reason: Reason, cause: Unavailable) -> Unavailable {
         let mut points = 0;
         while self.parser.is_some() {
-            points += read_slice(&mut self.parser, SLICE_BYTES, drop).len();
+            points += read_slice(&mut self.parser, Batch::default(), SLICE_BYTES, drop).len();
         }
         if points > 0 {
             self.ingest.metrics.refuse(self.origin.protocol, reason, points, &cause);

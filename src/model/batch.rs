@@ -45,6 +45,22 @@ pub struct Point<'a> {
 }
 
 impl Batch {
+    /// With room for about what `bytes` of text turn into. Growing step by step would copy it all twice over.
+    pub fn for_input(bytes: usize) -> Self {
+        let (rows, series) = (Vec::with_capacity(bytes / size_of::<Row>()), String::with_capacity(bytes));
+        Self { rows, series, values: Vec::with_capacity(bytes / 4), ..Self::default() }
+    }
+
+    /// Frees spare room if that is most of it, as [`Self::bytes`] does not count it.
+    pub fn trim(&mut self) {
+        let room = self.rows.capacity() * size_of::<Row>() + self.series.capacity() + self.values.capacity();
+        if room > 2 * self.bytes() {
+            self.rows.shrink_to_fit();
+            self.series.shrink_to_fit();
+            self.values.shrink_to_fit();
+        }
+    }
+
     /// Starts a point. Dropping the draft unfinished leaves the batch as it was.
     #[inline]
     pub fn draft(&mut self) -> Draft<'_> {
