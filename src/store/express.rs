@@ -5,13 +5,14 @@
 
 use std::io;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::error::{StoreError, Trouble};
 
 const WAITING_REQUESTS: usize = 16;
+const WRITE_BYTES: usize = 64 * 1024;
 const READ_BYTES: usize = 16 * 1024;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -128,12 +129,15 @@ impl Express {
     pub fn over(stream: Box<dyn Stream>) -> Self {
         let (requests, mut to_send) = mpsc::channel::<(Commands, _)>(WAITING_REQUESTS);
         let (sent, mut to_answer) = mpsc::unbounded_channel::<(usize, oneshot::Sender<Answer>)>();
-        let (mut reader, mut writer) = tokio::io::split(stream);
+        let (mut reader, writer) = tokio::io::split(stream);
+        let mut writer = BufWriter::with_capacity(WRITE_BYTES, writer);
         let write = async move {
             while let Some((commands, caller)) = to_send.recv().await {
                 _ = sent.send((commands.count, caller));
                 writer.write_all(&commands.bytes).await?;
-                writer.flush().await?;
+                if to_send.is_empty() {
+                    writer.flush().await?;
+                }
             }
             Ok(())
         };

@@ -1,7 +1,7 @@
 //! Keeps a write that was given up from landing on top of its successor.
 //!
 //! A frozen Redis can read an abandoned connection after the one that replaced it. So each write that can replace a
-//! value carries a deadline on Redis's own clock, past which its script refuses to run, and a writer that is unsure
+//! value carries a deadline on Redis's own clock, past which it has no effect, and a writer that is unsure
 //! of such a write waits that deadline out before it sends another.
 
 use std::time::Duration;

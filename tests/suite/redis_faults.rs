@@ -87,6 +87,28 @@ fn points_are_findable_after_a_restart_without_persistence() {
 }
 
 #[test]
+fn a_lost_part_of_the_index_is_noticed_even_if_another_daemon_has_begun_it_anew() {
+    let check = |part: &str, begun_anew: bool| {
+        let ((store, daemon), time) = (rig::start(&[]), recent());
+        daemon.write(format!("m,host=a,zone=z n=1i {time}"));
+        let key = format!("ts:ix:*:{part}");
+        assert_eq!(store.keys(&key).len(), 1);
+        store.delete(&key);
+        if begun_anew {
+            // Enough series for one to be in the same shard.
+            let others = (0..300).map(|host| format!("other,host={host},zone=y k=1i {time}\n"));
+            store.daemon(&[]).write(others.collect::<String>());
+        }
+        daemon.write(format!("m,host=a,zone=z n=2i {}", time + 1));
+        for matcher in ["host=a", "zone=z"] {
+            assert_eq!(daemon.query(&format!("metric=m&match={matcher}")).len(), 2, "{part}, {begun_anew}");
+        }
+        assert_eq!(daemon.pages("/v1/names/fields?metric=m")[0]["names"], json!(["n"]), "{part}, {begun_anew}");
+    };
+    ["s", "f", "t0", "t1"].into_iter().for_each(|part| [false, true].into_iter().for_each(|anew| check(part, anew)));
+}
+
+#[test]
 fn points_are_findable_after_evictions_which_are_exported() {
     check_points_are_findable_after(|store, daemon| {
         store.configure("maxmemory-policy", "volatile-random");

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
-use redis::Script;
+use redis::{Pipeline, Script};
 
 use super::{Month, Part, label_term};
 use crate::model::time::{Bucket, Width};
@@ -28,6 +28,8 @@ pub struct Registered {
 #[derive(Default)]
 struct Known {
     token: String,
+    /// The keys that its entries are in.
+    keys: Vec<String>,
     /// The days that are indexed, by a hash of the series and its field names.
     days: HashMap<u64, u32>,
 }
@@ -85,28 +87,40 @@ impl Known {
 
     /// False if the index turns out to have lost something that was remembered, which is then all forgotten.
     async fn add(&mut self, call: &Call<'_>, mut entries: &[Entry<'_>]) -> Result<bool, StoreError> {
-        loop {
+        if entries.is_empty() && !self.is_intact(call).await? {
+            *self = Self::default();
+            return Ok(false);
+        }
+        while !entries.is_empty() {
             let mut members = 0;
             let fitting = entries.iter().take_while(|entry| {
                 members += 2 + entry.point.series.matches(',').count() + entry.point.shape.names().count() / 4;
                 members <= CALL_MEMBERS
             });
-            let (now, later) = entries.split_at(fitting.count().max(1).min(entries.len()));
-            let token = call.send(now).await?;
-            let lost = token != self.token && !self.days.is_empty();
-            self.token = token;
-            if lost {
-                self.days.clear();
+            let (now, later) = entries.split_at(fitting.count().max(1));
+            let (token, keys) = call.send(now).await?;
+            if token != self.token && !self.days.is_empty() {
+                *self = Self::default();
                 return Ok(false);
+            }
+            self.token = token;
+            if keys.len() > self.keys.len() {
+                self.keys = keys;
             }
             for entry in now {
                 *self.days.entry(fingerprint(&entry.point)).or_default() |= entry.days;
             }
-            if later.is_empty() {
-                return Ok(true);
-            }
             entries = later;
         }
+        Ok(true)
+    }
+
+    /// Whoever makes a lost key anew changes the token, so that is read second.
+    async fn is_intact(&self, Call { session, shard, part, .. }: &Call<'_>) -> Result<bool, StoreError> {
+        let mut check = Pipeline::with_capacity(2);
+        check.cmd("EXISTS").arg(&self.keys).cmd("HGET").arg(&part.series).arg("token");
+        let (keys, token): (usize, Option<String>) = session.on(*shard).pipeline(&part.series, &check).await?;
+        Ok(keys == self.keys.len() && token.as_ref() == Some(&self.token))
     }
 }
 
@@ -118,8 +132,8 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// Returns the index's token.
-    async fn send(&self, entries: &[Entry<'_>]) -> Result<String, StoreError> {
+    /// Returns the index's token, and the keys that were added to.
+    async fn send(&self, entries: &[Entry<'_>]) -> Result<(String, Vec<String>), StoreError> {
         let (mut series, mut shapes) = (BTreeMap::<SeriesId, (&str, u32)>::new(), BTreeMap::new());
         for Entry { point, days } in entries {
             series.entry(point.id).or_insert((point.series, 0)).1 |= days;
@@ -139,8 +153,9 @@ impl Call<'_> {
             }
         }
 
-        let mut script = SCRIPT.key(&self.part.series);
-        script.key(&self.part.fields).key(Vec::from_iter((1..sets.len()).map(|set| self.part.terms(set - 1))));
+        let mut keys = vec![self.part.series.clone(), self.part.fields.clone()];
+        keys.extend((1..sets.len()).map(|set| self.part.terms(set - 1)));
+        let mut script = SCRIPT.key(&keys);
         script.arg(format!("{:016x}", rand::random::<u64>())).arg(self.expiry).arg(&self.part.terms);
         script.arg(ids.len()).arg(&ids);
         series.values().for_each(|(_, days)| _ = script.arg(days));
@@ -149,6 +164,6 @@ impl Call<'_> {
             script.arg(2 * members.len());
             members.iter().for_each(|member| _ = script.arg("0").arg(member));
         }
-        self.session.on(self.shard).script(&self.part.series, &script).await
+        Ok((self.session.on(self.shard).script(&self.part.series, &script).await?, keys))
     }
 }

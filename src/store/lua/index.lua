@@ -14,9 +14,6 @@ local intact = token and redis.call('EXISTS', unpack(all)) >= tonumber(state[3])
 if not intact then
   token = ARGV[1]
 end
-if count == 0 then
-  return token
-end
 
 local stored, entries = redis.call('HMGET', series, unpack(ARGV, 5, 4 + count)), {}
 for n = 1, count do

@@ -11,7 +11,8 @@ use crate::store::fence::Fence;
 use crate::store::session::Session;
 use crate::store::{Lease, StoreError, Worker, keys};
 
-static PUSH: LazyLock<Script> = script!("journal_push");
+/// Sent whole: a script that Redis had forgotten would leave its transaction half done.
+const UNDO_IF_LATE: &str = include_str!("../lua/journal_late.lua");
 static PAGE: LazyLock<Script> = script!("journal_page");
 static TRIM: LazyLock<Script> = script!(even_when_full "journal_trim");
 
@@ -26,11 +27,24 @@ pub async fn write(session: &Session, fence: &Fence, shard: Shard, points: &[Poi
     let latest = points.iter().map(|point| point.time).max().unwrap_or_default();
     let expiry = keys::last_expiry(config.storage.bucket.bucket(latest), config.retention.raw.nanos());
     for blocks in block::encode(points).chunks(BLOCKS_A_CALL) {
-        let mut call = PUSH.key(&key);
-        call.arg(fence.deadline(node).await?).arg(expiry);
-        blocks.iter().for_each(|block| _ = call.arg(&block[..]));
-        let length = node.script(&key, &call).await?;
-        session.store.0.crowding.note_length(shard, length, blocks.iter().map(Vec::len).sum::<usize>() / blocks.len());
+        let (deadline, bytes) = (fence.deadline(node).await?, blocks.iter().map(Vec::len).sum::<usize>());
+        // The blocks stay out of the script, because Lua hashes every byte of its arguments.
+        let replies = node.transact(bytes + 1024, |commands| {
+            commands.start("RPUSH", 1 + blocks.len()).arg(&key);
+            blocks.iter().for_each(|block| _ = commands.arg(block));
+            commands.start("EXPIREAT", 3).arg(&key).number(expiry).arg("NX");
+            commands.start("EXPIREAT", 3).arg(&key).number(expiry).arg("GT");
+            commands
+                .start("EVAL", 5)
+                .arg(UNDO_IF_LATE)
+                .number(1)
+                .arg(&key)
+                .number(deadline)
+                .number(blocks.len() as i64);
+        });
+        let numbers: Result<Vec<i64>, _> = replies.await?.into_iter().collect();
+        let length = numbers.map_err(|text| session.note(StoreError::from_reply(&text, &key)))?[0];
+        session.store.0.crowding.note_length(shard, length as usize, bytes / blocks.len());
     }
     Ok(())
 }
