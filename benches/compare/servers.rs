@@ -37,7 +37,9 @@ impl Peer {
                 ["META", "DATA", "DATA_WAL"].map(|part| (format!("INFLUXDB_{part}_DIR"), format!("{folder}/{part}"))),
             );
         });
-        agent().post(format!("http://{}/query?q=CREATE+DATABASE+bench", peer.address)).send_empty().unwrap();
+        // It sends the headers before it has done the work.
+        let reply = agent().post(format!("http://{}/query?q=CREATE+DATABASE+bench", peer.address)).send_empty();
+        reply.unwrap().body_mut().read_to_vec().unwrap();
         peer
     }
 
