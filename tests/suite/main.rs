@@ -40,6 +40,7 @@ mod promises;
 mod query;
 mod query_command;
 mod quotas;
+mod readme;
 mod redis_faults;
 mod rollups;
 mod settings;

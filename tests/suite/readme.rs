@@ -1,0 +1,59 @@
+//! The README's examples print what it says, and the manual's links lead somewhere.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use regex::Regex;
+
+use crate::rig::{self, Store, run};
+
+/// A number that differs from run to run is shown as `<name>`.
+fn pattern(shown: &str) -> Regex {
+    let literal = regex::escape(shown.trim());
+    Regex::new(&format!("^{}$", Regex::new("<[a-z]+>").unwrap().replace_all(&literal, r"\d+"))).unwrap()
+}
+
+#[test]
+fn the_examples_print_what_is_shown() {
+    let store = Store::open();
+    let (daemon, binary) = (store.daemon(&[]), PathBuf::from(rig::tidegate(&[]).get_program()));
+    let path = format!("{}:{}", binary.parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let sessions = include_str!("../../README.md").split("```console").skip(1);
+    let examples = Vec::from_iter(sessions.flat_map(|rest| rest.split("```").next().unwrap().split("\n$ ").skip(1)));
+    assert!(examples.len() >= 4);
+    for example in examples {
+        let (command, shown) = example.split_once('\n').unwrap_or((example, ""));
+        let command = command.replace("127.0.0.1:8086", &daemon.http.to_string());
+        let command = command.replace("-p 6380", &format!("-u {}", store.redis().url()));
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &command]).env("PATH", &path).env("TIDEGATE_HTTP__LISTEN", daemon.http.to_string());
+        let printed = run(&mut shell).succeeded();
+        assert!(pattern(shown).is_match(printed.trim()), "{command} printed:\n{printed}");
+    }
+}
+
+fn anchors(page: &Path) -> Vec<String> {
+    let anchor = |heading: &str| {
+        let kept = heading.trim_start_matches('#').trim().chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c));
+        String::from_iter(kept).to_lowercase().replace(' ', "-")
+    };
+    fs::read_to_string(page).unwrap().lines().filter(|line| line.starts_with('#')).map(anchor).collect()
+}
+
+#[test]
+fn every_link_in_the_manual_leads_somewhere() {
+    let (root, link) = (Path::new(env!("CARGO_MANIFEST_DIR")), Regex::new(r"\]\(([^:)#]*)(?:#([^)]+))?\)").unwrap());
+    let files = ["", "docs", "docs/format"].into_iter().flat_map(|folder| fs::read_dir(root.join(folder)).unwrap());
+    let (mut followed, mut dead) = (0, Vec::new());
+    for page in files.map(|file| file.unwrap().path()).filter(|file| file.extension().is_some_and(|end| end == "md")) {
+        for found in link.captures_iter(&fs::read_to_string(&page).unwrap()) {
+            let target = if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
+            if !target.exists() || found.get(2).is_some_and(|part| !anchors(&target).contains(&part.as_str().into())) {
+                dead.push(format!("{}: {}", page.display(), &found[0]));
+            }
+            followed += 1;
+        }
+    }
+    assert!(dead.is_empty() && followed > 0, "{dead:#?}");
+}
