@@ -91,7 +91,7 @@ fn a_lost_part_of_the_index_is_noticed_even_if_another_daemon_has_begun_it_anew(
     let check = |part: &str, begun_anew: bool| {
         let ((store, daemon), time) = (rig::start(&[]), recent());
         daemon.write(format!("m,host=a,zone=z n=1i {time}"));
-        let key = format!("ts:ix:*:{part}");
+        let key = format!("ts:*ix:*:{part}");
         assert_eq!(store.keys(&key).len(), 1);
         store.delete(&key);
         if begun_anew {
