@@ -58,6 +58,13 @@ impl Commands {
         self.arg(itoa::Buffer::new().format(number))
     }
 
+    /// Gives `key` an expiry, or a later one, in two commands: GT alone does nothing to a key that has none.
+    pub fn keep_until(&mut self, key: &str, expiry: i64) {
+        for condition in ["NX", "GT"] {
+            self.start("EXPIREAT", 3).arg(key).number(expiry).arg(condition);
+        }
+    }
+
     #[inline]
     fn header(&mut self, kind: u8, length: usize) {
         match length as u8 {

@@ -197,9 +197,7 @@ impl Transaction<'_> {
             let expiry = digits.format(run.expiry);
             for key in [key, detail_key] {
                 if run.may_be_held {
-                    // GT alone does nothing to a key that has no expiry.
-                    commands.start("EXPIREAT", 3).arg(key).arg(expiry).arg("NX");
-                    commands.start("EXPIREAT", 3).arg(key).arg(expiry).arg("GT");
+                    commands.keep_until(key, run.expiry);
                 } else {
                     commands.start("EXPIREAT", 2).arg(key).arg(expiry);
                 }

@@ -32,8 +32,7 @@ pub async fn write(session: &Session, fence: &Fence, shard: Shard, points: &[Poi
         let replies = node.transact(bytes + 1024, |commands| {
             commands.start("RPUSH", 1 + blocks.len()).arg(&key);
             blocks.iter().for_each(|block| _ = commands.arg(block));
-            commands.start("EXPIREAT", 3).arg(&key).number(expiry).arg("NX");
-            commands.start("EXPIREAT", 3).arg(&key).number(expiry).arg("GT");
+            commands.keep_until(&key, expiry);
             commands
                 .start("EVAL", 5)
                 .arg(UNDO_IF_LATE)
