@@ -8,6 +8,9 @@ services:
       args: [RUST_IMAGE, RUNTIME_IMAGE, CARGO_PROFILE]
     environment:
       TIDEGATE_REDIS__URL: redis://redis:6379
+      TIDEGATE_ARCHIVE__URL: ${TIDEGATE_ARCHIVE__URL-file:///var/lib/tidegate/archive}
+      # It is passed on if it is set.
+      TIDEGATE_STORAGE__LAYOUT:
     ports:
       - "127.0.0.1:${HTTP_PORT:-8086}:8086"
       - "127.0.0.1:${LINE_PORT:-8089}:8089"

@@ -136,7 +136,7 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: {severity: critical, task: archive}
-            exp_annotations: {summary: The archive is 1h 10m 0s behind. Redis keeps what it lacks only until archive.max_hold.}
+            exp_annotations: {summary: The archive is 1h 10m 0s behind. Old days stay in Redis meanwhile.}
 
   # Daemons "a" and "b" both watch the node "bad".
   - interval: 1m

@@ -95,7 +95,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: The archive is {{ $value | humanizeDuration }} behind. Redis keeps what it lacks only until archive.max_hold.
+          summary: The archive is {{ $value | humanizeDuration }} behind. Old days stay in Redis meanwhile.
 
       - alert: TidegateRedisLostPoints
         expr: increase(tidegate_points_lost_total[15m]) > 0

@@ -2,7 +2,9 @@
 
 use object_store::ObjectMeta;
 
-use super::{Archive, ArchiveError};
+use super::ArchiveError;
+use super::catalog::Catalog;
+use crate::storage::segments::PageCache;
 
 #[derive(Default)]
 pub struct Audit {
@@ -12,30 +14,48 @@ pub struct Audit {
     pub damaged: Vec<ArchiveError>,
 }
 
-impl Archive {
-    /// Reads each file's footer, and with `thorough` its rows too.
+impl Audit {
+    fn add(&mut self, file: &ObjectMeta, check: Result<(), ArchiveError>) -> Result<(), ArchiveError> {
+        self.files += 1;
+        self.bytes += file.size;
+        match check {
+            Err(damage @ ArchiveError::Damaged { .. }) => self.damaged.push(damage),
+            // A job has replaced it meanwhile.
+            Err(ArchiveError::Gone(_)) => {}
+            other => other?,
+        }
+        Ok(())
+    }
+}
+
+impl Catalog {
+    /// Reads the end of each file, and with `thorough` all of it.
     pub async fn audit(&self, thorough: bool) -> Result<Audit, ArchiveError> {
         let mut audit = Audit::default();
-        for day in self.all_days().await? {
-            let parts = self.folder(day).await?.parts;
-            audit.days += u64::from(!parts.is_empty());
-            for file in parts {
-                audit.files += 1;
-                audit.bytes += file.size;
-                match self.check(&file, thorough).await {
-                    Err(damage @ ArchiveError::Damaged { .. }) => audit.damaged.push(damage),
-                    other => other?,
-                }
+        let mut days = self.rolled_up_days();
+        for day in self.raw_days() {
+            for file in self.parts(day).await? {
+                days.insert(day);
+                audit.add(file, self.check(file, thorough).await)?;
             }
+        }
+        audit.days = days.len() as u64;
+        let cache = PageCache::for_one_pass();
+        for file in &self.files {
+            let check = match self.archive.open_rollups(file, file.name.days, &cache).await {
+                Ok(reader) if thorough => reader.verify().await,
+                opened => opened.map(drop),
+            };
+            audit.add(&file.meta, check)?;
         }
         Ok(audit)
     }
 
     async fn check(&self, file: &ObjectMeta, thorough: bool) -> Result<(), ArchiveError> {
-        let footer = self.footer(file).await?;
+        let footer = self.archive.footer(file).await?;
         if thorough {
             for entry in &footer.groups {
-                self.fetch_group(&file.location, entry).await?;
+                self.archive.fetch_group(&file.location, entry).await?;
             }
         }
         Ok(())

@@ -73,13 +73,17 @@ impl Backend {
         })
     }
 
+    /// The client with the longer timeouts.
+    pub fn patient(&self) -> &dyn ObjectStore {
+        match &self.writes {
+            WriteClient::Directory(directory) => directory,
+            WriteClient::S3(client) => client,
+        }
+    }
+
     /// Deletes a file. It is no error if the file is gone already.
     pub async fn delete(&self, file: &Path) -> Result<(), ArchiveError> {
-        let deleted = match &self.writes {
-            WriteClient::Directory(directory) => directory.delete(file).await,
-            WriteClient::S3(client) => client.delete(file).await,
-        };
-        if_found(deleted)?;
+        if_found(self.patient().delete(file).await)?;
         Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! What can go wrong with the archive.
 
+use crate::client::StoreError;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ArchiveError {
     /// The same call may succeed later.
@@ -9,6 +11,12 @@ pub enum ArchiveError {
     Damaged { file: String, cause: String },
     #[error("more than {0} days of series match in the archive: add a matcher, or shorten the range")]
     TooWide(usize),
+    /// A file is not there. It may simply have been replaced since it was listed.
+    #[error("the archive is unavailable: its file {0} is missing")]
+    Gone(String),
+    /// A read has met a limit of its query.
+    #[error(transparent)]
+    Store(#[from] StoreError),
 }
 
 impl ArchiveError {
@@ -29,7 +37,10 @@ impl ArchiveError {
 
 impl From<object_store::Error> for ArchiveError {
     fn from(error: object_store::Error) -> Self {
-        Self::unavailable(error)
+        match error {
+            object_store::Error::NotFound { path, .. } => Self::Gone(path),
+            other => Self::unavailable(other),
+        }
     }
 }
 

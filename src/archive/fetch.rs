@@ -11,6 +11,7 @@ use super::footer::{Footer, GroupEntry};
 use super::group::{self, Group, parquet_error, weight_of_names};
 use super::{Archive, ArchiveError};
 use crate::model::Columns;
+use crate::storage::segments::PageCache;
 
 const FOOTER_CACHE_BYTES: u64 = 32 << 20;
 const GROUP_CACHE_BYTES: u64 = 64 << 20;
@@ -23,6 +24,7 @@ type Key = (Path, String);
 pub struct Caches {
     footers: Cache<Key, Arc<Footer>, ByMemory>,
     groups: Cache<Key, Arc<Group>, ByMemory>,
+    pub pages: PageCache,
 }
 
 impl Default for Caches {
@@ -31,6 +33,7 @@ impl Default for Caches {
         Self {
             footers: Cache::with_weighter(32, FOOTER_CACHE_BYTES, ByMemory),
             groups: Cache::with_weighter(32, GROUP_CACHE_BYTES, ByMemory),
+            pages: PageCache::for_archive(),
         }
     }
 }
@@ -52,10 +55,14 @@ impl Weighter<Key, Arc<Group>> for ByMemory {
     }
 }
 
+pub fn version_of(file: &ObjectMeta) -> String {
+    format!("{:?} {} {}", file.e_tag, file.last_modified, file.size)
+}
+
 impl Archive {
     /// Returns the footer of `file` as it was listed, or of a later version, from the cache if possible.
     pub(super) async fn footer(&self, file: &ObjectMeta) -> Result<Arc<Footer>, ArchiveError> {
-        let key = (file.location.clone(), format!("{:?} {} {}", file.e_tag, file.last_modified, file.size));
+        let key = (file.location.clone(), version_of(file));
         if file.size == 0 {
             return Err(ArchiveError::damaged(&file.location, "it is empty"));
         }

@@ -15,7 +15,7 @@ use crate::model::Series;
 
 const FORMAT_KEY: &str = "tidegate.format";
 const FORMAT_VERSION: &str = "1";
-const CATALOG_KEY: &str = "tidegate.series";
+const SERIES_KEY: &str = "tidegate.series";
 const CHECKSUMS_KEY: &str = "tidegate.crc32";
 /// A Parquet file ends with its footer's length in four bytes, and then `PAR1`.
 const TAIL_BYTES: usize = 8;
@@ -25,7 +25,7 @@ pub struct Footer {
     pub last: Series,
     pub groups: Vec<GroupEntry>,
     /// A line for each series, compressed with zstd.
-    catalog: Vec<u8>,
+    series_list: Vec<u8>,
     /// About how many bytes this takes in the cache.
     pub memory: usize,
 }
@@ -40,16 +40,20 @@ pub struct GroupEntry {
     pub layout: RowGroupMetaData,
 }
 
-/// What the catalog says of one series.
+/// What the list of series says of one series.
 #[derive(Clone, Copy)]
-pub struct CatalogEntry<'a> {
+pub struct SeriesEntry<'a> {
     pub text: &'a str,
     pub values: u64,
     /// The fields' names, escaped, with spaces between them.
-    pub fields: &'a str,
+    fields: &'a str,
 }
 
-impl<'a> CatalogEntry<'a> {
+impl<'a> SeriesEntry<'a> {
+    pub fn field_names(self) -> impl Iterator<Item = String> {
+        self.fields.split(' ').map(|field| Series::unescape(field).into())
+    }
+
     fn parse(line: &'a str) -> Option<Self> {
         let mut words = line.strip_suffix('\n')?.splitn(3, ' ');
         Some(Self { text: words.next()?, values: words.next()?.parse().ok()?, fields: words.next()? })
@@ -80,18 +84,18 @@ impl Footer {
         };
         let first = first_group.series.start().clone();
         let last = last_group.series.end().clone();
-        let catalog = STANDARD.decode(value_of(&metadata, CATALOG_KEY));
-        let catalog = catalog.map_err(|error| ParquetError::External(error.into()))?;
-        Ok(Self { first, last, groups, catalog, memory: metadata.memory_size() })
+        let series_list = STANDARD.decode(value_of(&metadata, SERIES_KEY));
+        let series_list = series_list.map_err(|error| ParquetError::External(error.into()))?;
+        Ok(Self { first, last, groups, series_list, memory: metadata.memory_size() })
     }
 
     /// Calls `visit` with each series in order, for as long as it returns true.
-    pub fn visit_catalog(&self, mut visit: impl FnMut(CatalogEntry) -> bool) -> io::Result<()> {
-        let mut lines = BufReader::new(zstd::Decoder::new(&self.catalog[..])?);
+    pub fn visit_series(&self, mut visit: impl FnMut(SeriesEntry) -> bool) -> io::Result<()> {
+        let mut lines = BufReader::new(zstd::Decoder::new(&self.series_list[..])?);
         let mut line = String::new();
         while lines.read_line(&mut line)? > 0 {
             let entry =
-                CatalogEntry::parse(&line).ok_or_else(|| io::Error::other("its list of series is unreadable"))?;
+                SeriesEntry::parse(&line).ok_or_else(|| io::Error::other("its list of series is unreadable"))?;
             if !visit(entry) {
                 // The rest is still decompressed, because zstd verifies its checksum only at the end.
                 io::copy(&mut lines, &mut io::sink())?;
@@ -102,10 +106,10 @@ impl Footer {
         Ok(())
     }
 
-    /// The groups that may have rows of `series`.
-    pub fn groups_of(&self, series: &Series) -> impl Iterator<Item = &GroupEntry> {
-        let from = self.groups.partition_point(|group| group.series.end() < series);
-        self.groups[from..].iter().take_while(move |group| group.series.start() <= series)
+    /// The indexes of the groups that may have rows of `series`.
+    pub fn groups_of(&self, series: &Series) -> Range<usize> {
+        let first = self.groups.partition_point(|group| group.series.end() < series);
+        first..first + self.groups[first..].iter().take_while(|group| group.series.start() <= series).count()
     }
 }
 
@@ -144,13 +148,13 @@ impl GroupEntry {
 
 /// Gathers what tidegate adds to a footer, as the file is written.
 pub struct FooterBuilder {
-    catalog: zstd::Encoder<'static, Vec<u8>>,
-    /// The catalog's last line. It is not written yet, because the next row group may have more of its series.
-    current: Option<CatalogLine>,
+    series_list: zstd::Encoder<'static, Vec<u8>>,
+    /// The list's last line. It is not written yet, because the next row group may have more of its series.
+    current: Option<SeriesLine>,
     checksums: Vec<String>,
 }
 
-struct CatalogLine {
+struct SeriesLine {
     series: Series,
     values: usize,
     fields: BTreeSet<String>,
@@ -158,9 +162,9 @@ struct CatalogLine {
 
 impl FooterBuilder {
     pub fn new() -> io::Result<Self> {
-        let mut catalog = zstd::Encoder::new(Vec::new(), 3)?;
-        catalog.include_checksum(true)?;
-        Ok(Self { catalog, current: None, checksums: Vec::new() })
+        let mut series_list = zstd::Encoder::new(Vec::new(), 3)?;
+        series_list.include_checksum(true)?;
+        Ok(Self { series_list, current: None, checksums: Vec::new() })
     }
 
     pub fn groups(&self) -> usize {
@@ -174,7 +178,7 @@ impl FooterBuilder {
             if self.current.as_ref().is_some_and(|line| line.series != *series) {
                 self.end_line()?;
             }
-            let new_line = || CatalogLine { series: series.clone(), values: 0, fields: BTreeSet::new() };
+            let new_line = || SeriesLine { series: series.clone(), values: 0, fields: BTreeSet::new() };
             let line = self.current.get_or_insert_with(new_line);
             line.values += columns.count();
             line.fields.extend(columns.0.keys().map(|field| Series::escape(field)));
@@ -183,16 +187,16 @@ impl FooterBuilder {
     }
 
     fn end_line(&mut self) -> io::Result<()> {
-        let Some(CatalogLine { series, values, fields }) = self.current.take() else { return Ok(()) };
-        writeln!(self.catalog, "{} {values} {}", series.text(), Vec::from_iter(fields).join(" "))
+        let Some(SeriesLine { series, values, fields }) = self.current.take() else { return Ok(()) };
+        writeln!(self.series_list, "{} {values} {}", series.text(), Vec::from_iter(fields).join(" "))
     }
 
     pub fn finish(mut self) -> io::Result<[KeyValue; 3]> {
         self.end_line()?;
-        let catalog = STANDARD.encode(self.catalog.finish()?);
+        let series_list = STANDARD.encode(self.series_list.finish()?);
         Ok([
             KeyValue::new(FORMAT_KEY.into(), FORMAT_VERSION.to_owned()),
-            KeyValue::new(CATALOG_KEY.into(), catalog),
+            KeyValue::new(SERIES_KEY.into(), series_list),
             KeyValue::new(CHECKSUMS_KEY.into(), self.checksums.join(" ")),
         ])
     }

@@ -66,7 +66,12 @@ pub fn start_file() -> Result<SerializedFileWriter<Vec<u8>>> {
         // The dictionary must hold all of a group's distinct texts: repeated on each row, they could take gigabytes.
         .set_dictionary_page_size_limit(64 << 20)
         .set_column_dictionary_enabled("time".into(), false)
-        .set_column_encoding("time".into(), Encoding::DELTA_BINARY_PACKED);
+        .set_column_encoding("time".into(), Encoding::DELTA_BINARY_PACKED)
+        .set_column_dictionary_enabled("value_int".into(), false)
+        .set_column_encoding("value_int".into(), Encoding::DELTA_BINARY_PACKED)
+        // A series' floats differ mostly in a few of their bytes, so the others compress to almost nothing.
+        .set_column_dictionary_enabled("value_float".into(), false)
+        .set_column_encoding("value_float".into(), Encoding::BYTE_STREAM_SPLIT);
     SerializedFileWriter::new(Vec::new(), Arc::new(schema()?), Arc::new(properties.build()))
 }
 

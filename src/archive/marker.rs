@@ -9,15 +9,19 @@ use serde::{Deserialize, Serialize};
 
 use super::backend::WriteClient;
 use super::error::if_found;
+use super::files::new_staging_path;
 use super::{Archive, ArchiveError, private};
-use crate::storage::ArchivePolicy;
+use crate::storage::{ArchivePolicy, Policy};
 
 /// Readers of Parquet folders pass over names that start with an underscore.
 const MARKER_NAME: &str = "_tidegate.json";
 
 #[derive(Deserialize, Serialize)]
-struct Marker {
+pub struct Marker {
     store: String,
+    /// A copy of that store's policy, so that the archive's retention outlives its Redis.
+    #[serde(default)]
+    pub policy: Option<Policy>,
 }
 
 /// Who owns the archive, as one store sees it.
@@ -28,6 +32,16 @@ pub enum Owner {
     AnotherStore,
 }
 
+impl Owner {
+    pub fn of(marker: Option<&Marker>, policy: &Policy) -> Self {
+        match marker {
+            None => Self::Nobody,
+            Some(marker) if marker.store == policy.id => Self::ThisStore,
+            Some(_) => Self::AnotherStore,
+        }
+    }
+}
+
 impl Archive {
     /// From now on, the archive counts as missing if it lacks the marker or the days that the store has `recorded`.
     pub(super) fn require(&self, recorded: &ArchivePolicy) {
@@ -35,37 +49,33 @@ impl Archive {
         self.0.requires_days.fetch_or(recorded.has_unmarked_days, Ordering::Relaxed);
     }
 
-    /// Reads the marker, and compares its owner with the id `store`.
-    pub async fn owner(&self, store: &str) -> Result<Owner, ArchiveError> {
-        let Some(content) = self.read_marker().await? else { return Ok(Owner::Nobody) };
-        let marker: Marker = serde_json::from_slice(&content).map_err(|error| {
+    /// `None` if no marker has been written yet. Fails if the archive is missing.
+    pub async fn marker(&self) -> Result<Option<Marker>, ArchiveError> {
+        let Some(content) = self.read_marker().await? else { return Ok(None) };
+        serde_json::from_slice(&content).map_err(|error| {
             let cause = format!("{error}; write it anew with `tidegate archive --take-over`");
             ArchiveError::damaged(self.marker_path(), cause)
-        })?;
-        Ok(if marker.store == store { Owner::ThisStore } else { Owner::AnotherStore })
+        })
     }
 
-    /// Succeeds if `store` may write to the archive. If the archive has no owner, `store` becomes its owner.
-    pub async fn claim(&self, store: &str) -> Result<(), ArchiveError> {
-        let mut owner = self.owner(store).await?;
-        if owner == Owner::Nobody {
-            self.take_over(store).await?;
-            // If two stores claim the archive at once, the later marker wins.
-            owner = self.owner(store).await?;
-        }
-        if owner == Owner::ThisStore { Ok(()) } else { Err(self.not_ours()) }
+    /// The policy in the marker, if there is a marker that can be read.
+    pub async fn recorded_policy(&self) -> Result<Option<Policy>, ArchiveError> {
+        let marker = self.fetch_marker().await?.and_then(|content| serde_json::from_slice::<Marker>(&content).ok());
+        Ok(marker.and_then(|marker| marker.policy))
     }
 
-    /// Makes `store` the owner, whoever had the archive before, and creates its folder if there is none.
-    pub async fn take_over(&self, store: &str) -> Result<(), ArchiveError> {
-        let content = serde_json::to_vec(&Marker { store: store.into() }).map_err(ArchiveError::unavailable)?;
-        let path = self.marker_path();
+    /// Makes the store of `policy` the owner, whoever had the archive before, and creates its folder if there is none.
+    pub async fn put_marker(&self, policy: &Policy) -> Result<(), ArchiveError> {
+        let marker = Marker { store: policy.id.clone(), policy: Some(policy.clone()) };
+        let content = serde_json::to_vec(&marker).map_err(ArchiveError::unavailable)?;
+        let path = &self.marker_path();
         match &self.0.backend.writes {
             WriteClient::Directory(directory) => {
-                private::put_marker(directory.path_to_filesystem(&path)?, content).await
+                let staging_name = new_staging_path(&Path::default()).to_string();
+                private::put_marker(directory.path_to_filesystem(path)?, staging_name, content).await
             }
             WriteClient::S3(client) => {
-                client.put(&path, content.into()).await?;
+                client.put(path, content.into()).await?;
                 Ok(())
             }
         }
@@ -83,10 +93,9 @@ impl Archive {
     pub(super) async fn read_marker(&self) -> Result<Option<Vec<u8>>, ArchiveError> {
         // The flag is read before the file, because another task may write the marker and set the flag in between.
         let is_required = self.0.requires_marker.load(Ordering::Relaxed);
-        let read = async { self.0.backend.reads.get(&self.marker_path()).await?.bytes().await };
-        if let Some(content) = if_found(read.await)? {
+        if let Some(content) = self.fetch_marker().await? {
             self.0.requires_marker.store(true, Ordering::Relaxed);
-            return Ok(Some(content.into()));
+            return Ok(Some(content));
         }
         if is_required || self.has_lost_its_days().await? {
             return Err(ArchiveError::Unavailable(format!(
@@ -98,8 +107,13 @@ impl Archive {
         Ok(None)
     }
 
+    async fn fetch_marker(&self) -> Result<Option<Vec<u8>>, ArchiveError> {
+        let read = async { self.0.backend.reads.get(&self.marker_path()).await?.bytes().await };
+        Ok(if_found(read.await)?.map(Vec::from))
+    }
+
     async fn has_lost_its_days(&self) -> Result<bool, ArchiveError> {
-        Ok(self.0.requires_days.load(Ordering::Relaxed) && self.listed_days().await?.is_empty())
+        Ok(self.0.requires_days.load(Ordering::Relaxed) && !self.has_days().await?)
     }
 
     fn marker_path(&self) -> Path {

@@ -1,12 +1,15 @@
-//! Days of points as Parquet files, in a directory or on S3. docs/reference/format/archive.md describes them.
+//! Old data, in a directory or on S3. docs/reference/format/archive.md describes the files.
 //!
-//! A day's files divide its series between them, in order, and a series never moves to another file. So every change
-//! is the atomic replacement of one file, and no reader ever meets a value twice.
+//! Raw points are Parquet files. A day's files divide its series between them, in order, and a series never moves to
+//! another file. So every change is the atomic replacement of one file, and no reader ever meets a value twice.
+//!
+//! `rollups` are segments, one file for each tier and up to a month. A `catalog` says which files there are.
 
 mod audit;
 mod backend;
+mod catalog;
+mod cleanup;
 mod current;
-mod days;
 mod delete;
 mod error;
 mod fetch;
@@ -16,8 +19,11 @@ mod footer;
 mod group;
 mod marker;
 mod private;
+mod raw_day;
 mod reader;
 mod rewrite;
+mod rollup_name;
+pub mod rollups;
 #[cfg(test)]
 mod tests;
 mod upload;
@@ -27,14 +33,19 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use backend::Backend;
+pub use catalog::{Catalog, RollupFile};
 pub use current::CurrentArchive;
 pub use delete::Replacement;
 pub use error::ArchiveError;
 use fetch::Caches;
+pub use find::ValueCounts;
 pub use marker::Owner;
 use prometheus::IntCounter;
-pub use reader::ArchiveReader;
+pub use raw_day::{RawDay, RawSeries};
 pub use rewrite::Rewrite;
+pub use rollup_name::{Days, RollupName};
+pub use upload::Upload;
+pub use writer::parquet_bytes;
 
 use crate::config::{self, ConfigError};
 use crate::telemetry::Metrics;

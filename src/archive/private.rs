@@ -10,13 +10,13 @@ use super::ArchiveError;
 const FOLDER_MODE: u32 = 0o700;
 const FILE_MODE: u32 = 0o600;
 
-/// Creates an empty file in a day's folder. The archive's own folder is not created here: if it is missing, it
+/// Creates an empty file in one of the archive's folders. The archive's own folder is not created here: if it is missing, it
 /// may be a volume that is not mounted.
-pub async fn create_in_day(path: PathBuf) -> Result<File, ArchiveError> {
+pub async fn create_in_folder(path: PathBuf) -> Result<File, ArchiveError> {
     off_thread(path, |path| {
-        let day = parent(path)?;
-        match DirBuilder::new().mode(FOLDER_MODE).create(day) {
-            Ok(()) => sync(parent(day)?)?,
+        let folder = parent(path)?;
+        match DirBuilder::new().mode(FOLDER_MODE).create(folder) {
+            Ok(()) => sync(parent(folder)?)?,
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
             Err(error) => return Err(error),
         }
@@ -26,13 +26,15 @@ pub async fn create_in_day(path: PathBuf) -> Result<File, ArchiveError> {
 }
 
 /// Puts the marker in place, durably, and creates the archive's folder for it.
-pub async fn put_marker(path: PathBuf, content: Vec<u8>) -> Result<(), ArchiveError> {
+pub async fn put_marker(path: PathBuf, staging_name: String, content: Vec<u8>) -> Result<(), ArchiveError> {
     off_thread(path, move |path| {
         let root = parent(path)?;
         let created_folders = root.ancestors().take_while(|folder| !folder.exists()).count();
         DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(root)?;
-        make_days_private(root)?;
-        let staging = path.with_extension(format!("{:016x}", rand::random::<u64>()));
+        if !path.exists() {
+            make_days_private(root)?;
+        }
+        let staging = root.join(staging_name);
         let mut file = create(&staging)?;
         file.write_all(&content)?;
         file.sync_all()?;
@@ -42,6 +44,15 @@ pub async fn put_marker(path: PathBuf, content: Vec<u8>) -> Result<(), ArchiveEr
             sync(folder)?;
         }
         Ok(())
+    })
+    .await
+}
+
+/// Removes a folder if it is empty.
+pub async fn remove_folder(path: PathBuf) -> Result<(), ArchiveError> {
+    off_thread(path, |path| match fs::remove_dir(path) {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::DirectoryNotEmpty) => Ok(()),
+        outcome => outcome,
     })
     .await
 }

@@ -1,29 +1,19 @@
-//! Reads the points of the series that one query has found.
+//! Reads one series' raw points from the Parquet files.
 
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
+use super::ArchiveError;
+use super::catalog::Catalog;
 use super::footer::Footer;
-use super::{Archive, ArchiveError};
 use crate::model::time::{Bucket, overlap};
 use crate::model::{Columns, Series};
 use crate::storage::PartialRead;
 
 /// A read stops once it holds this many cells, even if it has fewer points than were asked for.
 const MAX_READ_WEIGHT: usize = 128 * 1024;
-
-/// Each day's files in order, each with its first series.
-pub type FilesByDay = BTreeMap<Bucket, Vec<(Series, ObjectMeta)>>;
-
-/// The series that [`Archive::find`] found, and the files that have their points.
-pub struct ArchiveReader {
-    pub(super) archive: Archive,
-    pub(super) series: BTreeMap<Series, BTreeMap<Bucket, u64>>,
-    pub(super) files: FilesByDay,
-}
 
 /// What to read from one file.
 #[derive(Clone, Copy)]
@@ -34,32 +24,29 @@ struct Request<'a> {
     points: usize,
 }
 
-impl ArchiveReader {
-    /// The series that were found, each with its number of values on each day.
-    pub fn series(&self) -> &BTreeMap<Series, BTreeMap<Bucket, u64>> {
-        &self.series
-    }
-
-    /// Reads `fields`, or all if none is given, from the start of `range`, until it has about `wanted` points.
-    pub async fn read(
+impl Catalog {
+    /// Reads `fields`, or all if none is given, from the start of `range`, until it has about `wanted` points. It
+    /// looks only at `days`, which are in order.
+    pub async fn read_raw(
         &self,
         series: &Series,
+        days: &[Bucket],
         range: &RangeInclusive<i64>,
         fields: &[String],
         wanted: usize,
     ) -> Result<PartialRead, ArchiveError> {
         let mut read = PartialRead::default();
-        let Some(days) = self.series.get(series) else { return Ok(read) };
-        for day in days.keys() {
+        for &day in days {
             let range = &overlap(range, &day.range());
             if range.is_empty() {
                 continue;
             }
-            let Some(file) = self.file_of(series, day) else { continue };
             if is_enough(&read, wanted) {
                 read.rest = Some(*range.start());
                 break;
             }
+            let parts = self.parts(day).await?;
+            let Some(file) = parts.get(self.archive.part_index(parts, series.text()).await?) else { continue };
             let request = Request { series, range, fields, points: wanted.saturating_sub(read.points) };
             let part = self.read_file(file, request).await?;
             read.columns.append(part.columns);
@@ -70,11 +57,6 @@ impl ArchiveReader {
             }
         }
         Ok(read)
-    }
-
-    fn file_of(&self, series: &Series, day: &Bucket) -> Option<&ObjectMeta> {
-        let (_, file) = self.files.get(day)?.iter().rfind(|(first, _)| first <= series)?;
-        Some(file)
     }
 
     async fn read_file(&self, file: &ObjectMeta, request: Request<'_>) -> Result<PartialRead, ArchiveError> {
@@ -96,7 +78,7 @@ impl ArchiveReader {
     ) -> Result<PartialRead, ArchiveError> {
         let mut read = PartialRead::default();
         let mut last_time: Option<i64> = None;
-        for entry in footer.groups_of(request.series) {
+        for entry in &footer.groups[footer.groups_of(request.series)] {
             if overlap(&entry.times, request.range).is_empty() {
                 continue;
             }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use object_store::path::Path;
 
+use super::files::{next_number, parts_among};
 use super::footer::Footer;
 use super::upload::Upload;
 use super::writer::{GROUPS_PER_FILE, Writer};
@@ -28,17 +29,17 @@ impl Archive {
     /// Starts to rewrite the file that `series` belongs in. Every earlier upload to the day is aborted first, so none
     /// of them can replace a file from now on.
     pub async fn rewrite(&self, day: Bucket, series: &Series) -> Result<Rewrite, ArchiveError> {
-        let folder = self.abort_uploads(day).await?;
-        let index = self.part_index(&folder.parts, series.text()).await?;
-        let first_of_next_file = match folder.parts.get(index + 1) {
+        let parts = parts_among(self.abort_uploads(&self.day_folder(day)).await?);
+        let index = self.part_index(&parts, series.text()).await?;
+        let first_of_next_file = match parts.get(index + 1) {
             Some(next) => Some(self.footer(next).await?.first.clone()),
             None => None,
         };
 
         // A new file is started if the day has none, or if the series comes after a last file that is full.
-        let mut old = OldFile::new(self, self.part_path(day, folder.next_number()), None);
+        let mut old = OldFile::new(self, self.part_path(day, next_number(&parts)), None);
         let mut last = series.clone();
-        if let Some(file) = folder.parts.get(index) {
+        if let Some(file) = parts.get(index) {
             let footer = self.footer(file).await?;
             let is_full = footer.groups.len() >= GROUPS_PER_FILE;
             let needs_new_file = is_full && first_of_next_file.is_none() && footer.last < *series;
@@ -49,7 +50,7 @@ impl Archive {
         }
 
         let writer = Writer::new().map_err(ArchiveError::unavailable)?;
-        let upload = self.start_upload(day, old.path.clone()).await?;
+        let upload = self.start_upload(&self.day_folder(day), old.path.clone()).await?;
         Ok(Rewrite { old, writer, upload, first_of_next_file, last, has_changed: false })
     }
 }

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 use tempfile::TempDir;
 
-use super::upload::Upload;
 use super::*;
 use crate::config::{ArchiveUrl, Optional};
 use crate::model::time::{Bucket, DAY, Width};
 use crate::model::{Columns, STALE_BITS, Selector, Series, Value};
+use crate::storage::Policy;
 use crate::testing::{awkward_text, seeded};
 
 type Points = BTreeMap<Series, Columns>;
@@ -44,12 +44,15 @@ async fn store(archive: &Archive, points: &Points) -> usize {
     written
 }
 
-async fn read(reader: &ArchiveReader, wanted: usize) -> Result<Points, ArchiveError> {
+/// A catalog, and the series that were found through it.
+type Reader = (Catalog, ValueCounts);
+
+async fn read((catalog, found): &Reader, wanted: usize) -> Result<Points, ArchiveError> {
     let mut points = Points::new();
-    for series in reader.series().keys() {
+    for series in found.keys() {
         let mut from = Some(i64::MIN);
         while let Some(start) = from {
-            let part = reader.read(series, &(start..=i64::MAX), &[], wanted).await?;
+            let part = catalog.read_raw(series, &[DAY_ONE], &(start..=i64::MAX), &[], wanted).await?;
             points.entry(series.clone()).or_default().append(part.columns);
             from = part.rest;
         }
@@ -57,9 +60,11 @@ async fn read(reader: &ArchiveReader, wanted: usize) -> Result<Points, ArchiveEr
     Ok(points)
 }
 
-async fn find(archive: &Archive, metric: Option<&str>) -> Result<ArchiveReader, ArchiveError> {
+async fn find(archive: &Archive, metric: Option<&str>) -> Result<Reader, ArchiveError> {
     let selector = Selector { metric: metric.map(String::from), matchers: Vec::new() };
-    archive.find(&selector, &(i64::MIN..=i64::MAX), usize::MAX).await
+    let catalog = archive.catalog(&Policy::new(&config::Config::default()), 0).await?;
+    let found = catalog.find_raw_series(&selector, &[DAY_ONE].into(), usize::MAX).await?;
+    Ok((catalog, found))
 }
 
 async fn everything(archive: &Archive) -> Result<Points, ArchiveError> {
@@ -114,8 +119,8 @@ proptest! {
             let footers = files(&folder).into_iter().map(|file| footer::Footer::parse(&std::fs::read(file).unwrap()));
             let rows = footers.flat_map(|footer| footer.unwrap().groups).map(|group| group.layout.num_rows() as usize);
             assert_eq!(rows.sum::<usize>(), expected.values().map(Columns::count).sum::<usize>());
-            let reader = find(&archive, None).await.unwrap();
-            assert!(reader.series().iter().all(|(series, days)| days[&DAY_ONE] == expected[series].count() as u64));
+            let (_, found) = find(&archive, None).await.unwrap();
+            assert!(found.iter().all(|(series, days)| days[&DAY_ONE] == expected[series].count() as u64));
 
             expected.retain(|series, _| series.metric() == "m");
             assert_eq!(read(&find(&archive, Some("m")).await.unwrap(), 1000).await.unwrap(), expected);
@@ -134,11 +139,11 @@ async fn only_the_files_and_groups_that_can_match_are_touched() {
     // The binary search for "g" never opens the first file.
     let first = files(&folder).into_iter().min().unwrap();
     std::fs::write(&first, "no Parquet").unwrap();
-    let reader = find(&archive, Some("g")).await.unwrap();
+    let (catalog, _) = find(&archive, Some("g")).await.unwrap();
     let series = Series::from_text("g");
     let fetched = async |range| {
         let before = archive.0.bytes_read.get();
-        let points = reader.read(&series, &range, &[], 1000).await.unwrap().points;
+        let points = catalog.read_raw(&series, &[DAY_ONE], &range, &[], 1000).await.unwrap().points;
         (points, archive.0.bytes_read.get() - before)
     };
     let (points, bytes_for_one) = fetched(DAY_ONE.start + 100..=DAY_ONE.start + 100).await;
@@ -194,5 +199,5 @@ async fn a_lookup_gathers_only_so_many_days_of_series() {
     let metrics = Vec::from_iter((0..101).map(|n| format!("m{n}")));
     store(&archive, &counting(&Vec::from_iter(metrics.iter().map(String::as_str)), 1, 0)).await;
     assert!(matches!(find(&archive, None).await, Err(ArchiveError::TooWide(100))));
-    assert_eq!(find(&archive, Some("m1")).await.unwrap().series().len(), 1);
+    assert_eq!(find(&archive, Some("m1")).await.unwrap().1.len(), 1);
 }

@@ -1,6 +1,6 @@
 //! Puts a file in place atomically, unless the upload has been aborted.
 //!
-//! Each upload has a staging file beside the day's parts. In a directory it holds the content so far, and is renamed in
+//! Each upload has a staging file beside its target. In a directory it holds the content so far, and is renamed in
 //! the end; on S3 it names a multipart upload. Either way, another process that finds the staging file can make sure
 //! that the upload never completes, with no need for conditional writes.
 
@@ -8,18 +8,17 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use object_store::ObjectStoreExt;
 use object_store::aws::AmazonS3;
 use object_store::local::LocalFileSystem;
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 
 use super::backend::WriteClient;
 use super::error::if_found;
-use super::files::Folder;
+use super::files::{is_upload, new_staging_path};
 use super::{Archive, ArchiveError, private};
-use crate::model::time::Bucket;
 
 /// The size of a multipart upload's pieces. S3 requires at least 5 MiB, and some servers require all but the last piece
 /// to have the same size.
@@ -32,6 +31,7 @@ pub struct Upload {
     sink: Sink,
     unsent: Vec<u8>,
     bytes_sent: u64,
+    checksum: crc32fast::Hasher,
 }
 
 enum Sink {
@@ -47,12 +47,12 @@ struct MultipartUpload {
 }
 
 impl Archive {
-    /// Starts an upload that will create or replace `target`, which is one of the parts of `day`.
-    pub(super) async fn start_upload(&self, day: Bucket, target: Path) -> Result<Upload, ArchiveError> {
-        let staging = self.new_staging_path(day);
+    /// Starts an upload that will create or replace `target`, which is in `folder`.
+    pub(super) async fn start_upload(&self, folder: &Path, target: Path) -> Result<Upload, ArchiveError> {
+        let staging = new_staging_path(folder);
         let sink = match &self.0.backend.writes {
             WriteClient::Directory(directory) => {
-                let file = private::create_in_day(directory.path_to_filesystem(&staging)?).await?;
+                let file = private::create_in_folder(directory.path_to_filesystem(&staging)?).await?;
                 Sink::File { directory: directory.clone(), file: Arc::new(file) }
             }
             WriteClient::S3(client) => {
@@ -63,20 +63,21 @@ impl Archive {
                 Sink::S3 { client: client.clone(), id, pieces: Vec::new() }
             }
         };
-        Ok(Upload { archive: self.clone(), staging, target, sink, unsent: Vec::new(), bytes_sent: 0 })
+        let checksum = crc32fast::Hasher::new();
+        Ok(Upload { archive: self.clone(), staging, target, sink, unsent: Vec::new(), bytes_sent: 0, checksum })
     }
 
-    /// Aborts every upload to `day`, and returns what its folder holds after that.
-    pub(super) async fn abort_uploads(&self, day: Bucket) -> Result<Folder, ArchiveError> {
-        let folder = self.folder(day).await?;
-        if folder.uploads.is_empty() {
-            return Ok(folder);
+    /// Aborts every upload to `folder`, and returns the files that it has after that.
+    pub(super) async fn abort_uploads(&self, folder: &Path) -> Result<Vec<ObjectMeta>, ArchiveError> {
+        let files = self.list(folder).await?.objects;
+        if !files.iter().any(|file| is_upload(&file.location)) {
+            return Ok(files);
         }
-        for staging in &folder.uploads {
-            self.abort_upload(staging).await?;
+        for staging in files.iter().filter(|file| is_upload(&file.location)) {
+            self.abort_upload(&staging.location).await?;
         }
         // The folder is listed again, because an upload may have completed just before it could be aborted.
-        self.folder(day).await
+        Ok(self.list(folder).await?.objects)
     }
 
     /// Once this returns, the upload with this staging file has completed or never will.
@@ -121,6 +122,7 @@ impl Upload {
 
     async fn send(&mut self, piece: Vec<u8>) -> Result<(), ArchiveError> {
         self.bytes_sent += piece.len() as u64;
+        self.checksum.update(&piece);
         match &mut self.sink {
             Sink::File { file, .. } => {
                 let file = file.clone();
@@ -136,17 +138,30 @@ impl Upload {
         Ok(())
     }
 
-    /// Puts the file in place, and returns its size once it is durable.
-    pub async fn commit(self) -> Result<u64, ArchiveError> {
-        match self.sink {
+    /// Puts the file in place, and returns its size once it is durable and has been read back.
+    pub async fn commit(mut self) -> Result<u64, ArchiveError> {
+        match &mut self.sink {
             Sink::S3 { client, id, pieces } => {
-                client.complete_multipart(&self.target, &id, pieces).await?;
+                client.complete_multipart(&self.target, id, std::mem::take(pieces)).await?;
                 if_found(client.delete(&self.staging).await)?;
             }
             Sink::File { directory, .. } => directory.rename(&self.staging, &self.target).await?,
         }
         self.archive.0.bytes_written.inc_by(self.bytes_sent);
+        self.read_back().await?;
         Ok(self.bytes_sent)
+    }
+
+    async fn read_back(&self) -> Result<(), ArchiveError> {
+        let mut checksum = crc32fast::Hasher::new();
+        for start in (0..self.bytes_sent).step_by(PIECE_BYTES) {
+            let range = start..self.bytes_sent.min(start + PIECE_BYTES as u64);
+            checksum.update(&self.archive.0.backend.patient().get_range(&self.target, range).await?);
+        }
+        if checksum.finalize() != self.checksum.clone().finalize() {
+            return Err(ArchiveError::damaged(&self.target, "it does not read back as it was written"));
+        }
+        Ok(())
     }
 
     pub async fn abort(self) -> Result<(), ArchiveError> {

@@ -76,3 +76,10 @@ impl Writer {
         Ok(self.footer.add(&group, &self.file.inner()[start..])?)
     }
 }
+
+/// The size of a file that has only these points.
+pub fn parquet_bytes(series: &Series, columns: Columns) -> Result<usize> {
+    let mut writer = Writer::new()?;
+    writer.add(series, columns)?;
+    Ok(writer.finish()?.len())
+}

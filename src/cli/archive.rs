@@ -36,6 +36,14 @@ impl Display for Report {
         let values = count(self.values);
         let days = count(self.days);
         let files = count(self.files_written);
-        writeln!(out, "archived {values} values of {days} days: wrote {files} files, {}", size(self.bytes_written))
+        writeln!(out, "archived {values} values of {days} days: wrote {files} files, {}", size(self.bytes_written))?;
+        if self.days_moved + self.files_removed > 0 {
+            let (moved, removed) = (count(self.days_moved), count(self.files_removed));
+            writeln!(
+                out,
+                "moved {moved} days out of Redis, and removed {removed} files that were replaced or had expired"
+            )?;
+        }
+        Ok(())
     }
 }

@@ -132,6 +132,13 @@ impl MemoryBudgets {
         self.read_into(&budget, node).await
     }
 
+    /// The lowest limit among the primaries that had used three quarters of theirs, when each was last read.
+    pub fn tight_limit(&self) -> Option<u64> {
+        let budgets = self.by_address.lock();
+        let usages = budgets.values().filter_map(|budget| budget.ledger.lock().usage);
+        usages.filter(|usage| usage.used > usage.limit / 4 * 3).map(|usage| usage.limit).min()
+    }
+
     pub fn forget(&self, address: &str) {
         self.by_address.lock().remove(address);
     }

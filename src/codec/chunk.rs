@@ -88,6 +88,11 @@ pub fn decode_floats(values: &[u8], count: usize) -> Result<Vec<f64>, Damaged> {
     values::read_floats(&mut cell_values(values)?, count)
 }
 
+/// Whether a chunk with these values holds cells, and not windows.
+pub fn has_cells(values: &[u8]) -> bool {
+    cell_values(values).is_ok()
+}
+
 fn cell_values(values: &[u8]) -> Result<Cursor<'_>, Damaged> {
     match values {
         [CELLS, values @ ..] => Ok(Cursor(values)),

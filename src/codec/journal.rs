@@ -295,6 +295,12 @@ impl<'a> SameShape<'a> {
     }
 }
 
+/// Those of one series' sorted `rows` that are within `range`.
+pub fn rows_within<'a>(rows: &'a [RowPlace], range: &RangeInclusive<i64>) -> &'a [RowPlace] {
+    let from_start = &rows[rows.partition_point(|row| row.time < *range.start())..];
+    &from_start[..from_start.partition_point(|row| row.time <= *range.end())]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -31,6 +31,7 @@ impl Config {
             raw: is_given("retention.raw"),
             rollups: is_given("retention.rollups"),
             archive_url: is_given("archive.url"),
+            archive_retention: is_given("archive.retention"),
             max_hold: is_given("archive.max_hold"),
         };
         let config: Self = serde_path_to_error::deserialize(merged).map_err(explain_value)?;

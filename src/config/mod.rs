@@ -79,6 +79,7 @@ pub struct Given {
     pub raw: bool,
     pub rollups: bool,
     pub archive_url: bool,
+    pub archive_retention: bool,
     pub max_hold: bool,
 }
 
@@ -143,6 +144,7 @@ section!(Retention { raw: Span = Span::days(7), rollups: Tiers = Tiers::standard
 
 section!(Archive {
     url: Optional<ArchiveUrl> = Optional(None),
+    retention: Optional<Span> = Optional(None),
     max_hold: Span = Span::days(7),
     endpoint: Optional<Endpoint> = Optional(None),
     region: Optional<String> = Optional(None),

@@ -60,7 +60,9 @@ impl From<QueryError> for ApiError {
             QueryError::Store(StoreError::TooLarge(_) | StoreError::OverBudget(OverBudget::TooLarge(_))) => {
                 Self::bad_request(error)
             }
-            QueryError::Store(_) | QueryError::Archive(ArchiveError::Unavailable(_)) => Self::unavailable(error),
+            QueryError::Store(_) | QueryError::Archive(ArchiveError::Unavailable(_) | ArchiveError::Gone(_)) => {
+                Self::unavailable(error)
+            }
             _ => Self::bad_request(error),
         }
     }

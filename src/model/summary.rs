@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use super::time::MILLISECOND;
 use super::{Number, Value, excerpt};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -62,6 +63,8 @@ pub struct Summary {
     /// False if any of it is from a rollup of store format 1. Its times are then the bounds of that rollup's window,
     /// and the resets within that window are unknown.
     pub is_timed: bool,
+    /// Whether two of the counted values are less than a millisecond apart. PromQL may see only the later one.
+    pub is_crowded: bool,
 }
 
 impl Summary {
@@ -83,6 +86,7 @@ impl Summary {
             last_time: 0,
             before_resets: 0.0,
             is_timed: true,
+            is_crowded: false,
         }
     }
 
@@ -115,6 +119,7 @@ impl Summary {
                     count,
                     last_time,
                     before_resets,
+                    is_crowded,
                     ..
                 },
             ) if !x.is_nan() && !min.is_nan() => {
@@ -125,6 +130,7 @@ impl Summary {
                 *max = if x > *max { x } else { *max };
                 *before_resets += if x < *last { *last } else { 0.0 };
                 *last = x;
+                *is_crowded |= are_close(*last_time, time);
                 *last_time = time;
             }
             (_, summary) => summary.add(&Self::of(time, value)),
@@ -147,6 +153,7 @@ impl Summary {
             }
             self.before_resets += later.before_resets;
             self.is_timed &= later.is_timed;
+            self.is_crowded |= later.is_crowded || (self.is_timed && are_close(self.last_time, later.first_time));
             self.last = later.last;
             self.last_time = later.last_time;
             if later.min < self.min || self.min.is_nan() {
@@ -188,6 +195,11 @@ impl Summary {
             Aggregate::First => false,
         }
     }
+}
+
+#[inline]
+fn are_close(time: i64, other: i64) -> bool {
+    time.abs_diff(other) < MILLISECOND as u64
 }
 
 #[cfg(test)]

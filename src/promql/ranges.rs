@@ -41,6 +41,15 @@ impl RangeFunction {
         matches!(self, Self::Current | Self::CurrentTime)
     }
 
+    /// Whether the totals of whole windows give the same result as their samples.
+    pub fn needs_only_totals(self) -> bool {
+        use RangeFunction::*;
+        matches!(
+            self,
+            Current | CurrentTime | Avg | Count | Delta | First | Increase | Last | Max | Min | Present | Rate | Sum
+        )
+    }
+
     pub fn keeps_name(self) -> bool {
         matches!(self, Self::Current | Self::First | Self::Last)
     }
@@ -267,7 +276,8 @@ impl<'a> Sweep<'a> {
         };
         let needs_times = self.function.is_for_counters() || self.function == RangeFunction::Delta;
         let lacks_times = needs_times && inside.iter().any(|rollup| !rollup.is_timed);
-        if exact.is_none() || lacks_times || cut_at_end.is_some() || first.is_cut_at(start) {
+        let is_crowded = inside.iter().any(|rollup| rollup.is_crowded);
+        if exact.is_none() || lacks_times || is_crowded || cut_at_end.is_some() || first.is_cut_at(start) {
             self.approximate(first);
         }
         exact.or_else(|| self.of_samples(step))

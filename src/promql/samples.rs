@@ -22,6 +22,8 @@ pub struct Rollup {
     pub totals: Totals,
     /// Whether its times and resets are known. They are not if it was made by store format 1.
     pub is_timed: bool,
+    /// Whether it may have counted several values of one millisecond, of which only the last is a sample.
+    pub is_crowded: bool,
     /// Whether it had values that it did not count, such as staleness markers.
     pub has_uncounted: bool,
 }

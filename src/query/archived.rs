@@ -1,228 +1,227 @@
-//! Adds what the archive has to what was found in Redis.
+//! Tells a query what the archive has that Redis may lack, also while days move there.
 //!
-//! The archive is asked about every day that has ended, since Redis may have lost any of them. If the archive fails, a
-//! query that Redis should be able to answer alone gets a warning, and any other query fails.
+//! Data is in the archive before it leaves Redis. So the catalog is always listed after the manifests were read, and a
+//! read is repeated if its view has had to go on with new manifests.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use prometheus::IntCounter;
 
+use super::QueryError;
 use super::warnings::{Warning, Warnings};
-use crate::archive::{Archive, ArchiveError, ArchiveReader, CurrentArchive};
-use crate::model::time::{self, Bucket, DAY, SECOND};
-use crate::model::{ColumnSelector, Selector, Series};
-use crate::storage::{Found, Names, PartialRead, Policy};
+use crate::archive::{ArchiveError, Catalog, CurrentArchive, Owner};
+use crate::model::time::{self, Bucket, DAY, Width};
+use crate::storage::{Policy, View};
 use crate::telemetry::Metrics;
 
 /// For this long after a failure, queries that can do without the archive do not try it.
-const BACK_OFF: i64 = 30 * SECOND;
-/// For more metrics than this, one pass over all series is quicker than looking each one up.
-const MAX_METRIC_LOOKUPS: usize = 64;
+const BACK_OFF: Duration = Duration::from_secs(30);
+/// A catalog is used again for this long, unless a manifest changes.
+const MAX_CATALOG_AGE: Duration = Duration::from_secs(60);
 
 pub struct Archived {
     archive: CurrentArchive,
+    /// The last catalog of the store's own archive, with the versions of the policy and the manifests that it is for.
+    cached: Mutex<Option<(String, Arc<Catalog>)>>,
+    /// Held while the archive is listed, so that all the queries that wait share one catalog.
+    listing: tokio::sync::Mutex<()>,
     /// When the archive last failed, and how.
-    failure: Mutex<Option<(i64, ArchiveError)>>,
+    failure: Mutex<Option<(Instant, ArchiveError)>>,
     skipped: IntCounter,
 }
 
 /// One query's use of the archive.
 pub struct Lookup {
     archived: Arc<Archived>,
-    /// This is `None` if the store has no archive, or if no day of the query's range has ended.
-    archive: Option<Result<Archive, ArchiveError>>,
-    /// The part of the range in days that have ended.
-    range: RangeInclusive<i64>,
-    /// Whether Redis should be able to answer the query alone.
-    redis_suffices: bool,
+    policy: Arc<Policy>,
+    /// The part of the query's range in days that have ended. It is empty if the store has no archive.
+    pub range: RangeInclusive<i64>,
+    /// Whether a failure of the archive gives the query a warning, and not an error.
+    pub may_go_without: bool,
     warnings: Warnings,
+    state: Mutex<State>,
 }
 
-/// What the archive has of one query's series.
-pub struct ArchivedSeries {
-    lookup: Lookup,
-    /// No two have the same series.
-    readers: Vec<ArchiveReader>,
-    given_up: AtomicBool,
+#[derive(Default)]
+struct State {
+    snapshot: Option<Arc<Snapshot>>,
+    has_given_up: bool,
+    /// When each file was first found to be gone.
+    gone_since: HashMap<String, Instant>,
+}
+
+/// What the archive adds to a view, as long as that has the same manifests.
+#[derive(Default)]
+pub struct Snapshot {
+    reloads: u64,
+    /// `None` if the archive is not needed, or has been given up.
+    pub catalog: Option<Arc<Catalog>>,
+    /// The days of which Redis has everything.
+    pub whole_days: BTreeSet<Bucket>,
+}
+
+impl Snapshot {
+    /// `None` if the archive can add nothing to the day.
+    pub fn catalog_for(&self, day: Bucket) -> Option<&Catalog> {
+        self.catalog.as_deref().filter(|_| !self.whole_days.contains(&day))
+    }
 }
 
 impl Archived {
     pub fn new(metrics: &Metrics, archive: CurrentArchive) -> Self {
-        Self { archive, failure: Mutex::new(None), skipped: metrics.archive_skipped.clone() }
+        let skipped = metrics.archive_skipped.clone();
+        Self { archive, cached: Mutex::default(), listing: Default::default(), failure: Mutex::default(), skipped }
     }
 
-    /// `retention` is how long Redis keeps the data that the query can use.
+    /// `retention` is how long the store keeps the data that the query can use, apart from the archive's raw points.
     pub fn lookup(
         self: &Arc<Self>,
-        policy: &Policy,
+        policy: &Arc<Policy>,
         range: &RangeInclusive<i64>,
         retention: i64,
         warnings: &Warnings,
     ) -> Lookup {
         let now = time::now();
-        let before_today = i64::MIN..=time::floor(now, DAY) - 1;
-        let ended = time::overlap(range, &before_today);
-        let archive = if ended.is_empty() { None } else { self.archive.of(policy).transpose() };
-        // The extra minute keeps `from=-7d` within a retention of 7d, also on the pages after the first.
-        let redis_suffices = *range.start() >= now - retention - time::MINUTE;
-        Lookup { archived: self.clone(), archive, range: ended, redis_suffices, warnings: warnings.clone() }
+        let ended = time::overlap(range, &(i64::MIN..=time::floor(now, DAY) - 1));
+        Lookup {
+            archived: self.clone(),
+            policy: policy.clone(),
+            range: if policy.archive.is_some() { ended } else { RangeInclusive::new(1, 0) },
+            // The extra minute keeps `from=-7d` within a retention of 7d, also on the pages after the first.
+            may_go_without: *range.start() >= now - retention - time::MINUTE,
+            warnings: warnings.clone(),
+            state: Mutex::default(),
+        }
+    }
+
+    /// Returns `None` if the store no longer has an archive.
+    async fn catalog(&self, policy: &Policy, view: &View) -> Result<Option<Arc<Catalog>>, ArchiveError> {
+        let version = format!("{} {} {}", policy.id, policy.revision, view.version());
+        let asked_at = Instant::now();
+        let reusable = || {
+            let (known_version, catalog) = self.cached.lock().clone()?;
+            // Another store changes its archive without a sign in these manifests.
+            let is_own = catalog.owner == Owner::ThisStore;
+            let is_current = is_own && known_version == version && catalog.listed_at.elapsed() < MAX_CATALOG_AGE;
+            (is_current || catalog.listed_at >= asked_at).then_some(catalog)
+        };
+        if let Some(catalog) = reusable() {
+            return Ok(Some(catalog));
+        }
+        let _listing = self.listing.lock().await;
+        if let Some(catalog) = reusable() {
+            return Ok(Some(catalog));
+        }
+        if let Some((_, error)) = self.failure.lock().clone().filter(|(when, _)| *when >= asked_at) {
+            // It has failed while this query waited. Trying in turn would make the queue longer and longer.
+            return Err(error);
+        }
+        let Some(archive) = self.archive.of(policy)? else { return Ok(None) };
+        let catalog = archive.catalog(policy, time::now()).await.inspect_err(|error| self.note_failure(error))?;
+        let catalog = Arc::new(catalog);
+        *self.cached.lock() = Some((version, catalog.clone()));
+        *self.failure.lock() = None;
+        Ok(Some(catalog))
+    }
+
+    fn note_failure(&self, error: &ArchiveError) {
+        // Any other error is about one query or one file, and says nothing about the archive's health.
+        if !matches!(error, ArchiveError::Unavailable(_)) {
+            return;
+        }
+        let earlier = self.failure.lock().replace((Instant::now(), error.clone()));
+        if earlier.is_none() {
+            tracing::warn!("queries are answered from Redis alone, or fail: {error}");
+        }
     }
 
     fn recent_failure(&self) -> Option<ArchiveError> {
         let (when, error) = self.failure.lock().clone()?;
-        (time::now() < when + BACK_OFF).then_some(error)
+        (when.elapsed() < BACK_OFF).then_some(error)
     }
 }
 
 impl Lookup {
-    /// Adds the archive's series and days to `found`. It stops looking once it has more than `max_series`.
-    pub async fn add_series(
-        mut self,
-        found: &mut Vec<Found>,
-        selector: &Selector,
-        max_series: usize,
-    ) -> Result<Option<ArchivedSeries>, ArchiveError> {
-        if found.is_empty() {
-            self.redis_suffices = false;
-        }
-        let Some(archive) = self.archive.take() else { return Ok(None) };
-        let request = async { archive?.find(selector, &self.range, max_series).await };
-        let Some(reader) = self.ask(request).await? else { return Ok(None) };
-        let mut days_by_series: BTreeMap<_, _> = found.drain(..).map(|found| (found.series, found.days)).collect();
-        for (series, archived_days) in reader.series() {
-            let days = days_by_series.entry(series.clone()).or_default();
-            days.extend(archived_days.keys());
-            days.sort_unstable();
-            days.dedup();
-        }
-        found.extend(days_by_series.into_iter().map(|(series, days)| Found { series, days }));
-        Ok(Some(ArchivedSeries { lookup: self, readers: vec![reader], given_up: AtomicBool::new(false) }))
+    pub fn covers(&self, day: Bucket) -> bool {
+        !time::overlap(&self.range, &day.range()).is_empty()
     }
 
-    /// The series that may have a selected column, and the selected fields of each of their metrics.
-    pub async fn find_columns(
-        mut self,
-        selector: &ColumnSelector,
-        is_any_in_redis: bool,
-        max_series: usize,
-    ) -> Result<Option<(ArchivedSeries, Names)>, ArchiveError> {
-        self.redis_suffices &= is_any_in_redis;
-        let Some(archive) = self.archive.take() else { return Ok(None) };
-        let request = async { find_columns(&archive?, selector, &self.range, max_series).await };
-        let Some((readers, names)) = self.ask(request).await? else { return Ok(None) };
-        Ok(Some((ArchivedSeries { lookup: self, readers, given_up: AtomicBool::new(false) }, names)))
+    /// The snapshot that the last read had.
+    pub fn last_snapshot(&self) -> Arc<Snapshot> {
+        self.state.lock().snapshot.clone().unwrap_or_default()
     }
 
-    /// Adds the archive's metrics and fields to `names`. It stops looking once it has more than `max_fields`.
-    pub async fn add_names(mut self, names: &mut Names, prefix: &str, max_fields: usize) -> Result<(), ArchiveError> {
-        if names.is_empty() {
-            self.redis_suffices = false;
+    /// Call this before a read, and pass the read's outcome to [`Lookup::accept`].
+    pub async fn snapshot(&self, view: &View) -> Result<Arc<Snapshot>, QueryError> {
+        let reloads = view.reloads();
+        let known = self.state.lock().snapshot.clone().filter(|known| known.reloads == reloads);
+        match known {
+            Some(known) => Ok(known),
+            None => Box::pin(self.take_snapshot(view, reloads)).await,
         }
-        let Some(archive) = self.archive.take() else { return Ok(()) };
-        let request = async { archive?.names(prefix, &self.range, max_fields).await };
-        let archived = self.ask(request).await?;
-        for (metric, fields) in archived.unwrap_or_default() {
-            names.entry(metric).or_default().extend(fields);
-        }
-        Ok(())
     }
 
-    /// Runs `request`. Returns `None` if the query is to go on without the archive.
-    async fn ask<T>(&self, request: impl Future<Output = Result<T, ArchiveError>>) -> Result<Option<T>, ArchiveError> {
-        if !self.redis_suffices {
-            return request.await.map(Some);
-        }
-        if let Some(error) = self.archived.recent_failure() {
-            self.skip(&error);
-            return Ok(None);
-        }
-        match request.await {
-            Ok(answer) => Ok(Some(answer)),
-            Err(error) => {
-                self.give_up(error);
+    /// Returns `None` if the read must be made again, with a new snapshot.
+    pub fn accept<T>(
+        &self,
+        snapshot: &Snapshot,
+        view: &View,
+        outcome: Result<T, QueryError>,
+    ) -> Result<Option<T>, QueryError> {
+        match (outcome, &snapshot.catalog) {
+            (Ok(value), _) => Ok((self.range.is_empty() || view.reloads() == snapshot.reloads).then_some(value)),
+            (Err(QueryError::Archive(ArchiveError::Gone(file))), Some(catalog))
+                if self.may_be_replaced(&file, catalog) =>
+            {
+                self.archived.cached.lock().take_if(|(_, cached)| Arc::ptr_eq(cached, catalog));
+                self.state.lock().snapshot.take_if(|known| std::ptr::eq(&**known, snapshot));
                 Ok(None)
             }
-        }
-    }
-
-    fn give_up(&self, error: ArchiveError) {
-        self.skip(&error);
-        // A query that is too wide says nothing about the archive's health.
-        if !matches!(error, ArchiveError::TooWide(_)) {
-            tracing::warn!("queries within its retention are answered from Redis alone: {error}");
-            *self.archived.failure.lock() = Some((time::now(), error));
-        }
-    }
-
-    fn skip(&self, error: &ArchiveError) {
-        self.archived.skipped.inc();
-        self.warnings.add(Warning::ArchiveSkipped(error.to_string()));
-    }
-}
-
-async fn find_columns(
-    archive: &Archive,
-    selector: &ColumnSelector,
-    range: &RangeInclusive<i64>,
-    max_series: usize,
-) -> Result<(Vec<ArchiveReader>, Names), ArchiveError> {
-    // Up to its first underscore, a column's name is its metric's.
-    let prefix = selector.name_prefix().0.split('_').next().unwrap_or_default();
-    let mut names = archive.names(prefix, range, max_series).await?;
-    if names.values().map(|fields| fields.len()).sum::<usize>() > max_series {
-        return Err(ArchiveError::TooWide(max_series));
-    }
-    names.retain(|metric, fields| {
-        fields.retain(|field| selector.selects_name(metric, field));
-        !fields.is_empty()
-    });
-    let metrics =
-        if names.len() <= MAX_METRIC_LOOKUPS { names.keys().cloned().map(Some).collect() } else { vec![None] };
-    let mut readers = Vec::new();
-    let mut series_left = max_series;
-    for metric in metrics {
-        let reader = archive.find(&Selector { metric, ..selector.series.clone() }, range, series_left).await?;
-        series_left = series_left.saturating_sub(reader.series().len());
-        readers.push(reader);
-    }
-    Ok((readers, names))
-}
-
-impl ArchivedSeries {
-    /// Each series with the number of its values on each day.
-    pub fn series(&self) -> impl Iterator<Item = (&Series, &BTreeMap<Bucket, u64>)> {
-        self.readers.iter().flat_map(ArchiveReader::series)
-    }
-
-    pub fn value_count(&self, series: &Series, day: Bucket) -> Option<u64> {
-        self.readers.iter().find_map(|reader| reader.series().get(series))?.get(&day).copied()
-    }
-
-    /// This can fail although the lookup worked, because the lookup needs only footers, which are often cached.
-    pub async fn read(
-        &self,
-        series: &Series,
-        range: &RangeInclusive<i64>,
-        fields: &[String],
-        wanted_points: usize,
-    ) -> Result<PartialRead, ArchiveError> {
-        let reader = self.readers.iter().find(|reader| reader.series().contains_key(series));
-        let Some(reader) = reader.filter(|_| !self.given_up.load(Ordering::Relaxed)) else {
-            return Ok(PartialRead::default());
-        };
-        match reader.read(series, range, fields, wanted_points).await {
-            Err(error) if self.lookup.redis_suffices => {
-                let had_given_up = self.given_up.swap(true, Ordering::Relaxed);
-                if !had_given_up {
-                    self.lookup.give_up(error);
-                }
-                Ok(PartialRead::default())
+            (Err(QueryError::Archive(error)), Some(_)) => {
+                self.archived.note_failure(&error);
+                self.give_up(error).map(|()| None)
             }
-            read => read,
+            (Err(error), _) => Err(error),
         }
+    }
+
+    async fn take_snapshot(&self, view: &View, reloads: u64) -> Result<Arc<Snapshot>, QueryError> {
+        let mut snapshot = Snapshot { reloads, ..Snapshot::default() };
+        if !self.range.is_empty() && !self.state.lock().has_given_up {
+            snapshot.whole_days = view.whole_days();
+            if !Width::Day.buckets(&self.range).all(|day| snapshot.whole_days.contains(&day)) {
+                let listed = match self.archived.recent_failure().filter(|_| self.may_go_without) {
+                    Some(error) => Err(error),
+                    None => self.archived.catalog(&self.policy, view).await,
+                };
+                snapshot.catalog = listed.or_else(|error| self.give_up(error).map(|()| None))?;
+            }
+        }
+        let snapshot = Arc::new(snapshot);
+        self.state.lock().snapshot = Some(snapshot.clone());
+        Ok(snapshot)
+    }
+
+    /// False if the file was gone before `catalog` was listed, and is listed all the same.
+    fn may_be_replaced(&self, file: &str, catalog: &Catalog) -> bool {
+        catalog.listed_at < *self.state.lock().gone_since.entry(file.into()).or_insert_with(Instant::now)
+    }
+
+    /// Goes on without the archive, or fails if the query may not.
+    fn give_up(&self, error: ArchiveError) -> Result<(), QueryError> {
+        if !self.may_go_without {
+            return Err(error.into());
+        }
+        let mut state = self.state.lock();
+        state.snapshot = None;
+        if !std::mem::replace(&mut state.has_given_up, true) {
+            self.archived.skipped.inc();
+            self.warnings.add(Warning::ArchiveSkipped(error.to_string()));
+        }
+        Ok(())
     }
 }

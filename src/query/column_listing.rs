@@ -13,7 +13,7 @@ use super::{Queries, QueryError, Warnings};
 use crate::client::StoreError;
 use crate::model::prometheus_view::NAME_LABEL;
 use crate::model::time::Bucket;
-use crate::model::{Budget, Charge, Matcher, Series};
+use crate::model::{Budget, Charge, LeftOut, Matcher, Series};
 use crate::promql::LabelSet;
 use crate::storage::{Amount, Found};
 
@@ -159,11 +159,20 @@ impl Examples {
 /// The field's name in PromQL, unless all of `columns` begin with strings.
 async fn numeric_name(scan: &Scan<'_>, columns: &[Found], field: &String) -> Result<Option<String>, QueryError> {
     for found in columns {
-        let part = scan.read_field(found, field, found.days[0].range(), Amount { points: 64, ..SMALL_PART }).await?;
-        let has_number = part.columns.0.values().flatten().any(|(_, value)| value.as_float().is_some());
-        if has_number || part.columns.is_empty() {
+        if may_have_numbers(scan, found, field).await? {
             return Ok(Some(name_of(found.series.text(), field)));
         }
     }
     Ok(None)
+}
+
+async fn may_have_numbers(scan: &Scan<'_>, found: &Found, field: &String) -> Result<bool, QueryError> {
+    let day = found.days[0];
+    if let Some(&coarsest) = scan.moved_day(&found.series, day).await?.as_ref().and_then(|moved| moved.steps.last()) {
+        let (windows, _) =
+            scan.windows(&found.series, coarsest, &day.range(), std::slice::from_ref(field), usize::MAX).await?;
+        return Ok(windows.all().any(|(_, summary)| summary.count > 0 || summary.left_out != LeftOut::Strings));
+    }
+    let part = scan.read_field(found, field, day.range(), Amount { points: 64, ..SMALL_PART }).await?;
+    Ok(part.columns.is_empty() || part.columns.0.values().flatten().any(|(_, value)| value.as_float().is_some()))
 }

@@ -1,21 +1,57 @@
 //! Reads one column for PromQL: its raw values, and the windows of the finest tier wherever those are gone.
+//!
+//! On a day that has moved to the archive, it takes the cheapest source that gives the same answer as the raw values.
 
 use std::ops::{Range, RangeInclusive};
 
 use super::QueryError;
 use super::columns::Column;
-use super::scan::Scan;
+use super::scan::{MovedDay, Scan};
 use super::series::days_within;
-use crate::config::Tier;
 use crate::model::time::{self, Bucket, MILLISECOND};
-use crate::model::{Budget, Charge, Floats, LeftOut, STALE_BITS, Window};
+use crate::model::{Budget, Charge, Floats, LeftOut, STALE_BITS, Window, Windows};
+use crate::promql::ranges::RangeFunction;
 use crate::promql::samples::{Rollup, Samples, Totals};
 use crate::storage::ColumnRange;
 
 /// A tier's step is at least a second, so a day of one field has fewer than this.
 const MAX_WINDOWS_IN_DAY: usize = 100_000;
 
+/// A query with more than this would be too slow on Parquet files.
+const MAX_RAW_DAYS: usize = 31;
+const MAX_RAW_SERIES_DAYS: usize = 1_000;
+
+/// What a query needs of its columns. Spans are in nanoseconds.
+#[derive(Clone, Copy)]
+pub struct Need {
+    pub function: RangeFunction,
+    /// Windows whose step divides this lie wholly inside or outside each range. It is 1 if totals are of no use.
+    pub alignment: i64,
+    /// The longest window that may stand in for raw values although it changes the answer. It is 0 if none may.
+    pub tolerance: i64,
+}
+
+impl Need {
+    pub const EVERY_SAMPLE: Self = Self { function: RangeFunction::Last, alignment: 1, tolerance: 0 };
+
+    /// Only a large query gives up exact answers for speed.
+    pub fn for_columns(self, columns: &[Column]) -> Self {
+        let day_counts = columns.iter().map(|column| column.found.days.len());
+        let is_large =
+            day_counts.clone().any(|count| count > MAX_RAW_DAYS) || day_counts.sum::<usize>() > MAX_RAW_SERIES_DAYS;
+        Self { tolerance: if is_large { self.tolerance } else { 0 }, ..self }
+    }
+
+    /// Whether an aligned window gives just what its values would.
+    fn is_met_by(&self, (start, summary): &Window) -> bool {
+        // A value at the very start of a window belongs to the range that ends there.
+        let is_cut = summary.first_time < start + MILLISECOND && summary.count > 2 && !self.function.sees_staleness();
+        summary.is_timed && !summary.is_crowded && summary.seen == summary.count && !is_cut
+    }
+}
+
 struct Reading<'a> {
+    need: Need,
     scan: &'a Scan<'a>,
     column: ColumnRange<'a>,
     budget: &'a Budget,
@@ -28,16 +64,20 @@ pub async fn read(
     scan: &Scan<'_>,
     Column { found, field }: &Column,
     range: &RangeInclusive<i64>,
+    need: Need,
     budget: &Budget,
 ) -> Result<(Samples, Charge), QueryError> {
     let mut reading = Reading {
+        need,
         scan,
         column: ColumnRange { series: &found.series, field, range: range.clone() },
         budget,
         samples: Samples::of(Floats::new(budget)),
         rollups_charge: budget.empty_charge(),
     };
-    for &day in days_within(found, range) {
+    let days = days_within(found, range);
+    scan.read_ahead(&found.series, Some(field), need.alignment, days).await;
+    for &day in days {
         reading.add_day(day).await?;
         tokio::task::consume_budget().await;
     }
@@ -52,6 +92,11 @@ pub fn to_nanoseconds(range: &RangeInclusive<i64>) -> RangeInclusive<i64> {
 
 impl Reading<'_> {
     async fn add_day(&mut self, day: Bucket) -> Result<(), QueryError> {
+        if let Some(moved) = self.scan.moved_day(self.column.series, day).await?
+            && Box::pin(self.add_moved_day(day, moved)).await?
+        {
+            return Ok(());
+        }
         if !self.scan.is_expiring(day) {
             let length_before = self.samples.floats.len();
             self.scan.read_floats(&self.column, day, &mut self.samples.floats).await?;
@@ -62,34 +107,70 @@ impl Reading<'_> {
         Box::pin(self.add_day_with_rollups(day)).await
     }
 
+    /// Returns false, and adds nothing, if the day's raw points or its finest tier must be read after all.
+    async fn add_moved_day(
+        &mut self,
+        day: Bucket,
+        MovedDay { steps, has_raw_points }: MovedDay,
+    ) -> Result<bool, QueryError> {
+        let alignment = self.need.alignment;
+        for (index, &step) in steps.iter().enumerate().rev() {
+            let is_aligned = alignment % step == 0;
+            let is_finest = index == 0;
+            if !is_aligned && !is_finest {
+                continue;
+            }
+            // Samples that a tier has kept must not outlast the retention of raw points.
+            if has_raw_points && self.scan.read_kept_samples(&self.column, step, day, &mut self.samples.floats).await? {
+                return Ok(true);
+            }
+            let is_tolerated = is_finest && step <= self.need.tolerance;
+            if !is_aligned && !is_tolerated {
+                break;
+            }
+            let (_, windows) = self.windows(step, day).await?;
+            if is_tolerated || windows.all().all(|window| self.need.is_met_by(window)) {
+                windows.all().try_for_each(|window| self.add_window(window, step))?;
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The windows that the column's range touches on `day`, and the range that those cover.
+    async fn windows(&self, step: i64, day: Bucket) -> Result<(RangeInclusive<i64>, Windows), QueryError> {
+        let range = time::widen(&time::overlap(&self.column.range, &day.range()), step);
+        let fields = std::slice::from_ref(self.column.field);
+        let (windows, _) = self.scan.windows(self.column.series, step, &range, fields, MAX_WINDOWS_IN_DAY).await?;
+        Ok((range, windows))
+    }
+
     /// Takes each stored window in place of its raw values, if it has seen more values than are left.
     async fn add_day_with_rollups(&mut self, day: Bucket) -> Result<(), QueryError> {
-        let Some(tier) = self.finest_stored_tier(day).await? else {
+        let Some(step) = self.finest_stored_step(day).await? else {
             return self.scan.read_floats(&self.column, day, &mut self.samples.floats).await;
         };
-        let range = time::widen(&time::overlap(&self.column.range, &day.range()), tier.step);
-        let fields = std::slice::from_ref(self.column.field);
-        let (windows, _) = self.scan.windows(self.column.series, tier, &range, fields, MAX_WINDOWS_IN_DAY).await?;
+        let (range, windows) = self.windows(step, day).await?;
         let mut raw = Floats::new(self.budget);
         self.scan.read_floats(&ColumnRange { range, ..self.column }, day, &mut raw).await?;
 
         let index_of = |time: i64| raw.times().partition_point(|&own| own < time);
         let mut taken = 0;
         for window @ (start, summary) in windows.all() {
-            let within = index_of(*start)..index_of(start + tier.step);
+            let within = index_of(*start)..index_of(start + step);
             if summary.seen > within.len() as u64 {
                 self.samples.floats.extend(&raw.times()[taken..within.start], &raw.values()[taken..within.start])?;
-                self.add_window(window, tier.step)?;
+                self.add_window(window, step)?;
                 taken = within.end;
             }
         }
         Ok(self.samples.floats.extend(&raw.times()[taken..], &raw.values()[taken..])?)
     }
 
-    async fn finest_stored_tier(&self, day: Bucket) -> Result<Option<Tier>, QueryError> {
-        for &tier in self.scan.policy.tiers_of(day).all() {
-            if self.scan.has_windows(self.column.series, tier, day).await? {
-                return Ok(Some(tier));
+    async fn finest_stored_step(&self, day: Bucket) -> Result<Option<i64>, QueryError> {
+        for tier in self.scan.tiers_of(day).all() {
+            if self.scan.has_windows(self.column.series, tier.step, day).await? {
+                return Ok(Some(tier.step));
             }
         }
         Ok(None)
@@ -132,6 +213,7 @@ impl Reading<'_> {
             step: milliseconds(step),
             totals,
             is_timed: summary.is_timed,
+            is_crowded: summary.is_crowded,
             has_uncounted: summary.seen > summary.count,
         });
         Ok(())

@@ -11,9 +11,9 @@ use super::{Queries, QueryError, Warnings};
 use crate::client::StoreError;
 use crate::model::prometheus_view::{EXPORTED_NAME_LABEL, NAME_LABEL, STORED_LABEL, stored_label, stored_name};
 use crate::model::time::Bucket;
-use crate::model::{Budget, Charge, ColumnSelector, Matcher, Selector, Series};
+use crate::model::{Budget, Charge, ColumnSelector, Matcher, SHARDS, Selector, Series, SeriesId};
 use crate::promql::LabelSet;
-use crate::storage::{Found, VisitColumn};
+use crate::storage::{ColumnSearch, Found, VisitColumn};
 
 /// About what a column takes, apart from its texts.
 const COLUMN_BYTES: usize = 320;
@@ -76,42 +76,30 @@ impl Queries {
         warnings: &Warnings,
         visit: VisitColumn<'_>,
     ) -> Result<(Scan<'static>, usize), QueryError> {
+        let shards = self.reachable_shards(warnings).await?;
         let on_exported = Vec::from_iter(matchers.iter().filter(|matcher| matcher.label == EXPORTED_NAME_LABEL));
         let mut visit = |text: &str, field: &str, day| {
+            // The archive also has the series of a primary that is down, but not their latest values.
+            let is_reachable = shards.len() == SHARDS || shards.contains(&SeriesId::of(text).shard());
             let is_selected = on_exported.iter().all(|matcher| matcher.accepts(&exported_name(text)));
-            if is_selected { visit(text, field, day) } else { Ok(()) }
+            if is_reachable && is_selected { visit(text, field, day) } else { Ok(()) }
         };
         let stored = matchers.iter().filter(|matcher| !is_made_up(&matcher.label)).cloned();
         let (on_name, matchers) = stored.partition(|matcher| matcher.label == NAME_LABEL);
         let selector = ColumnSelector { on_name, series: Selector { metric: None, matchers } };
 
         let policy = self.reader.policy().await?;
-        let shards = self.reachable_shards(warnings).await?;
         let redis = self.reader.view_of_columns(&selector, range).await?;
-        let mut is_any_in_redis = false;
-        let mut visit_in_redis = |text: &str, field: &str, day| {
-            is_any_in_redis = true;
-            visit(text, field, day)
-        };
-        redis.visit_columns(&selector, range, &mut visit_in_redis).await?;
+        let mut search = ColumnSearch::new(&selector, &mut visit);
+        redis.find_columns(&mut search, range).await?;
         warnings.add_problems(&redis);
 
         let max_series = self.config.query.max_series.get();
-        let lookup = self.archived.lookup(&policy, range, longest_retention(&policy, policy.tiers().all()), warnings);
-        let in_archive = Box::pin(lookup.find_columns(&selector, is_any_in_redis, max_series)).await?;
-        if let Some((archived, names)) = &in_archive {
-            if archived.series().count() > max_series {
-                return Err(QueryError::TooManySeries(max_series));
-            }
-            // The archive also has the series of a primary that is down, but not their latest values.
-            for (series, days) in archived.series().filter(|(series, _)| shards.contains(&series.id().shard())) {
-                for field in names.get(&*series.metric()).into_iter().flatten() {
-                    days.keys().try_for_each(|&day| visit(series.text(), field, day))?;
-                }
-            }
-        }
+        let mut archive =
+            self.archived.lookup(&policy, range, longest_retention(&policy, policy.tiers().all()), warnings);
+        let footers = Box::pin(archive.find_columns(&redis, &selector, &mut search, max_series)).await?;
         let bytes = redis.bytes();
-        let selection = Selection { series: Vec::new(), redis, archived: in_archive.map(|(archived, _)| archived) };
+        let selection = Selection { series: Vec::new(), redis, archive, footers };
         Ok((Scan::new(selection, &[], policy, self.config.storage.bucket, warnings), bytes))
     }
 }

@@ -39,7 +39,7 @@ pub struct Day<'a> {
 impl<'a> Day<'a> {
     /// A day whose windows are made from raw points alone.
     pub fn without_tiers(context: &'a Context<'a>, found: &'a Found, day: Bucket, step: i64) -> Self {
-        let tiers = context.scan.policy.tiers_of(day);
+        let tiers = context.scan.tiers_of(day);
         let is_stored = tiers.all().iter().map(|_| OnceCell::new()).collect();
         Self { context, found, day, step, tiers, is_stored, chain: Vec::new(), is_rolled_up: false, behind_from: None }
     }
@@ -157,7 +157,8 @@ impl<'a> Day<'a> {
         let range = widen(range, tier.step);
         let counted_windows = widen(counted, tier.step);
         let scan = self.context.scan;
-        let (mut windows, mut rest) = scan.windows(&self.found.series, tier, &range, scan.fields, limit.total).await?;
+        let (mut windows, mut rest) =
+            scan.windows(&self.found.series, tier.step, &range, scan.fields, limit.total).await?;
         windows.count_only(&counted_windows);
 
         let wanted = overlap(&covered_range(&range, rest), &counted_windows);
@@ -255,7 +256,8 @@ impl<'a> Day<'a> {
         let mut next = Some(*range.start());
         while let Some(from) = next {
             let unread = from..=*range.end();
-            let (windows, rest) = scan.windows(&self.found.series, tier, &unread, fields, COUNTING_LIMIT.total).await?;
+            let (windows, rest) =
+                scan.windows(&self.found.series, tier.step, &unread, fields, COUNTING_LIMIT.total).await?;
             seen += values_in(&windows);
             next = rest;
         }
@@ -274,7 +276,7 @@ impl<'a> Day<'a> {
     /// `tier` must be one of `self.tiers`.
     async fn is_stored(&self, tier: Tier) -> Result<bool, QueryError> {
         let index = self.tiers.all().partition_point(|other| other.step < tier.step);
-        let look_up = || self.context.scan.has_windows(&self.found.series, tier, self.day);
+        let look_up = || self.context.scan.has_windows(&self.found.series, tier.step, self.day);
         self.is_stored[index].get_or_try_init(look_up).await.copied()
     }
 

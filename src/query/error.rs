@@ -39,7 +39,16 @@ pub enum QueryError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
-    Archive(#[from] ArchiveError),
+    Archive(ArchiveError),
+}
+
+impl From<ArchiveError> for QueryError {
+    fn from(error: ArchiveError) -> Self {
+        match error {
+            ArchiveError::Store(cause) => Self::Store(cause),
+            other => Self::Archive(other),
+        }
+    }
 }
 
 impl From<OverBudget> for QueryError {

@@ -1,20 +1,23 @@
 //! Finds series and names, in Redis and in the archive.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use super::archived::ArchivedSeries;
+use super::archive_search::Footers;
+use super::archived::Lookup;
 use super::warnings::{Warning, Warnings};
 use super::{Queries, Query, QueryError};
 use crate::config::Tier;
 use crate::model::{SHARDS, Selector, Shard};
-use crate::storage::{Found, Names, Policy, View};
+use crate::storage::{FieldSearch, Found, Names, Policy, SeriesSearch, View};
 
 /// The series that a query selects.
 pub struct Selection {
     /// Sorted by their text.
     pub series: Vec<Found>,
     pub redis: View,
-    pub archived: Option<ArchivedSeries>,
+    pub archive: Lookup,
+    pub footers: Footers,
 }
 
 impl Queries {
@@ -22,7 +25,7 @@ impl Queries {
     pub(super) async fn find(
         &self,
         query: &Query,
-        policy: &Policy,
+        policy: &Arc<Policy>,
         tiers: &[Tier],
         warnings: &Warnings,
     ) -> Result<Selection, QueryError> {
@@ -31,10 +34,12 @@ impl Queries {
         let shards = self.reachable_shards(warnings).await?;
         let max_series = self.config.query.max_series.get();
         let redis = self.reader.view(&query.selector, &range).await?;
-        let mut series = redis.find(&query.selector, max_series).await?;
+        let mut search = SeriesSearch::new(&query.selector, max_series);
+        redis.find_series(&mut search).await?;
         warnings.add_problems(&redis);
-        let lookup = self.archived.lookup(policy, &range, longest_retention(policy, tiers), warnings);
-        let archived = lookup.add_series(&mut series, &query.selector, max_series).await?;
+        let mut archive = self.archived.lookup(policy, &range, longest_retention(policy, tiers), warnings);
+        let footers = Box::pin(archive.find_series(&redis, &query.selector, &mut search, max_series)).await?;
+        let mut series = search.finish();
         if series.len() > max_series {
             return Err(QueryError::TooManySeries(max_series));
         }
@@ -43,7 +48,7 @@ impl Queries {
         if let Some(cursor) = &query.cursor {
             series.retain(|found| found.series.text() >= cursor.series.as_str());
         }
-        Ok(Selection { series, redis, archived })
+        Ok(Selection { series, redis, archive, footers })
     }
 
     /// The query's series, including those of which only rollups are left.
@@ -66,16 +71,13 @@ impl Queries {
         self.reachable_shards(warnings).await?;
         let max_fields = self.config.query.max_series.get();
         let redis = self.reader.view(&Selector::default(), range).await?;
-        let mut names = redis.names(prefix, max_fields).await?.ok_or(QueryError::TooManySeries(max_fields))?;
+        let mut search = FieldSearch::new(prefix, max_fields);
+        redis.find_fields(&mut search).await?;
         warnings.add_problems(&redis);
         let retention = longest_retention(&policy, policy.tiers().all());
-        let lookup = self.archived.lookup(&policy, range, retention, warnings);
-        lookup.add_names(&mut names, prefix, max_fields).await?;
-        let field_count: usize = names.values().map(|fields| fields.len()).sum();
-        if field_count > max_fields {
-            return Err(QueryError::TooManySeries(max_fields));
-        }
-        Ok(names)
+        let mut archive = self.archived.lookup(&policy, range, retention, warnings);
+        Box::pin(archive.find_fields(&redis, prefix, &mut search, max_fields)).await?;
+        search.finish().ok_or(QueryError::TooManySeries(max_fields))
     }
 
     /// Call this before reading, so that a point that leaves a spool meanwhile is either read or warned of.

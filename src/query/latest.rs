@@ -2,7 +2,6 @@
 
 use futures_util::future::try_join_all;
 
-use super::find::Selection;
 use super::scan::{FULL_PART, Scan};
 use super::{Cursor, Page, Queries, Query, QueryError, Warnings};
 use crate::model::{Columns, time};
@@ -18,18 +17,9 @@ impl Queries {
     pub async fn latest(&self, query: &Query, until: i64, warnings: &Warnings) -> Result<Page, QueryError> {
         let policy = self.reader.policy().await?;
         let range = time::now() - policy.raw()..=i64::MAX;
-        self.warn_of_gaps(&range, warnings).await?;
-        self.reachable_shards(warnings).await?;
-        let max_series = self.config.query.max_series.get();
-        let redis = self.reader.view(&query.selector, &range).await?;
-        let mut series = redis.find(&query.selector, max_series).await?;
-        warnings.add_problems(&redis);
-        if series.len() > max_series {
-            return Err(QueryError::TooManySeries(max_series));
-        }
-        series.retain(|found| query.cursor.as_ref().is_none_or(|cursor| found.series.text() >= cursor.series.as_str()));
-        let selection = Selection { series, redis, archived: None };
-        let scan = Scan::new(selection, &[], policy, self.config.storage.bucket, warnings);
+        let cursor = query.cursor.clone().map(|cursor| Cursor { range: range.clone(), ..cursor });
+        let query = &Query { range: range.clone(), cursor, fields: Vec::new(), ..query.clone() };
+        let scan = self.scan(query, policy, &[], warnings).await?;
 
         let mut page = Page::default();
         let mut weight = 0;

@@ -5,6 +5,7 @@
 //!
 //! PromQL's `engine` finds `columns` instead, and has `column_reader` read each of them through a scan.
 
+mod archive_search;
 mod archived;
 mod cache;
 mod cardinality;

@@ -46,6 +46,8 @@ pub async fn read_windows(
     let limit = WindowLimit { per_field: amount.points, total: amount.weight / WEIGHT_PER_WINDOW };
     let step = step_within_day(grid);
     let mut windows = Windows::default();
+    let first_field = context.scan.fields.first().map(String::as_str);
+    context.scan.read_ahead(&found.series, first_field, step, days_within(found, range)).await;
     for days in days_within(found, range).chunks(DAYS_AHEAD) {
         let opened = try_join_all(days.iter().map(|&day| Day::open(context, found, day, step))).await?;
         for day in opened {

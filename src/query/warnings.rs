@@ -89,7 +89,7 @@ impl Display for Warning {
             ),
             Self::Approximate { step } => write!(
                 out,
-                "Some values are approximate, as their points are left only as {0} rollups. Those give exact results \
+                "Some values are approximate, as they come from {0} rollups and not from points. Those give exact results \
                  for rate, increase, delta and the simple _over_time functions, if times and ranges are multiples of {0}.",
                 spell(*step)
             ),

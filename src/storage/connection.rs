@@ -4,6 +4,7 @@ use super::Store;
 use super::keys::{Keys, Partition};
 use crate::client::{Connections, NodeHandle, StoreError, slot};
 use crate::model::Shard;
+use crate::model::time::{self, MILLISECOND};
 
 pub struct StoreConnection {
     pub store: Store,
@@ -51,6 +52,11 @@ impl StoreConnection {
 
     pub fn on_meta(&self) -> NodeHandle<'_> {
         self.on_key(&self.keys.meta())
+    }
+
+    /// The earlier of this process's time and Redis's, so that one wrong clock makes nothing expire.
+    pub async fn earliest_now(&self) -> Result<i64, StoreError> {
+        Ok(time::now().min(self.on_meta().clock().await?.saturating_mul(MILLISECOND)))
     }
 
     pub fn primaries(&self) -> impl Iterator<Item = NodeHandle<'_>> {

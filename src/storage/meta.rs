@@ -85,7 +85,7 @@ pub async fn amend(connection: &StoreConnection, change: &(dyn Fn(&mut Policy) +
             policy.upgrade = Some(Upgrade { since: time::now(), converted_from: None });
         }
         change(&mut policy);
-        policy.forget_expired(time::now());
+        forget_expired(connection, &mut policy).await?;
 
         if recorded.as_ref() != Some(&policy) {
             check_archivable(&policy, &shared.config)?;
@@ -103,6 +103,16 @@ pub async fn amend(connection: &StoreConnection, change: &(dyn Fn(&mut Policy) +
         }
         return Ok(());
     }
+}
+
+/// Redis has the last word on the time, because the archive's files expire by the policy alone.
+async fn forget_expired(connection: &StoreConnection, policy: &mut Policy) -> Result<(), StoreError> {
+    let mut by_own_clock = policy.clone();
+    by_own_clock.forget_expired(time::now());
+    if by_own_clock != *policy {
+        policy.forget_expired(connection.earliest_now().await?);
+    }
+    Ok(())
 }
 
 /// Adopts the store's policy, with whatever the settings add to it, and writes nothing. The layout may differ.

@@ -3,11 +3,10 @@
 //! Every daemon and command works by the store's policy, not by its own settings, so one that was started without the
 //! right settings cannot shorten the life of stored points.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 
-use crate::config::{ArchiveUrl, Config, Endpoint, Span, Tier, Tiers};
+use super::retention::Retention;
+use crate::config::{ArchiveUrl, Config, Endpoint, Span, Tiers};
 use crate::model::time::{self, Bucket, DAY};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -35,12 +34,6 @@ pub struct Upgrade {
     pub since: i64,
     /// The start of the earliest day that is converted. All later days are too.
     pub converted_from: Option<i64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct Retention {
-    pub raw: Span,
-    pub rollups: Tiers,
 }
 
 /// A retention that still holds for the buckets that began before it was replaced.
@@ -81,7 +74,11 @@ impl Policy {
             id: format!("{:032x}", rand::random::<u128>()),
             created_at: time::now(),
             revision: 0,
-            retention: Retention { raw: config.retention.raw, rollups: config.retention.rollups.clone() },
+            retention: Retention {
+                raw: config.retention.raw,
+                rollups: config.retention.rollups.clone(),
+                archive: config.archive.retention.0,
+            },
             former: Vec::new(),
             raised_at: None,
             archive: ArchivePolicy::of(config),
@@ -101,6 +98,13 @@ impl Policy {
     /// Takes over the settings that were given explicitly, and leaves the rest as the store has them. This never
     /// shortens the life of a stored point.
     pub fn apply(&mut self, config: &Config, authority: Authority, now: i64) {
+        if self.archive.is_none() && config.given.archive_retention {
+            // Nothing is archived yet. Any days that the new archive has already get their own retention.
+            let former = self.former.iter_mut().map(|former| &mut former.retention);
+            for retention in former.chain([&mut self.retention]) {
+                retention.archive = config.archive.retention.0;
+            }
+        }
         let mut wanted = self.retention.with_given(config);
         if authority == Authority::Extend {
             wanted = wanted.or_longer(&self.retention);
@@ -148,6 +152,21 @@ impl Policy {
         self.archive = Some(named);
     }
 
+    /// Keeps the days of an archive that it takes over for as long as their `earlier` store did, or else for ever.
+    pub fn inherit(&mut self, earlier: Option<&Self>, now: i64) {
+        let for_ever = Retention { archive: None, ..self.retention.clone() };
+        let latest = Former { until: now, retention: earlier.map_or(for_ever, |earlier| earlier.retention.clone()) };
+        let formers = earlier.into_iter().flat_map(|earlier| earlier.former.clone());
+        for Former { until, retention: Retention { raw, rollups, archive } } in formers.chain([latest]) {
+            let archive = archive.map(|archive| archive.max(raw));
+            let former = Former { until, retention: Retention { raw: Span::seconds(0), rollups, archive } };
+            if !self.retention.covers(&former.retention) && !self.former.contains(&former) {
+                self.former.push(former);
+            }
+        }
+        self.database = self.database.take().or_else(|| earlier?.database.clone());
+    }
+
     /// Chooses the policy to go on with, when this process has worked by `self` and Redis now has `recorded`.
     pub fn reconciled(&self, recorded: &Self, now: i64) -> Self {
         if self.id == recorded.id {
@@ -172,12 +191,7 @@ impl Policy {
     pub fn forget_expired(&mut self, now: i64) {
         let slack = self.longest_hold() + 2 * DAY;
         for Former { until, retention } in &mut self.former {
-            let age = now.saturating_sub(*until).saturating_sub(slack);
-            if age > retention.raw.nanos() {
-                retention.raw = Span::seconds(0);
-            }
-            let unexpired = retention.rollups.all().iter().filter(|tier| age <= tier.retention);
-            retention.rollups = Tiers::new(unexpired.copied().collect());
+            retention.forget_up_to(now.saturating_sub(*until).saturating_sub(slack));
         }
         self.former.retain(|former| !self.retention.covers(&former.retention));
     }
@@ -225,6 +239,12 @@ impl Policy {
         self.longest_for(day.start).rollups
     }
 
+    /// How long after its end the archive keeps a day's raw points. `None` means for ever.
+    pub fn archive_retention_of(&self, day: Bucket) -> Option<i64> {
+        let longest = self.longest_for(day.start);
+        longest.archive.map(|archive| archive.max(longest.raw).nanos())
+    }
+
     /// The longest that any bucket's points are kept.
     pub fn longest_raw(&self) -> i64 {
         self.in_force_for(i64::MIN).map(|retention| retention.raw.nanos()).max().unwrap_or_default()
@@ -253,38 +273,6 @@ impl Policy {
 
     fn longest_for(&self, start: i64) -> Retention {
         self.in_force_for(start).fold(self.retention.clone(), |longest, other| longest.or_longer(other))
-    }
-}
-
-impl Retention {
-    fn longest(&self) -> i64 {
-        self.rollups.all().iter().map(|tier| tier.retention).fold(self.raw.nanos(), i64::max)
-    }
-
-    /// This retention, with the parts that were set explicitly in `config` replaced.
-    fn with_given(&self, config: &Config) -> Self {
-        let mut retention = self.clone();
-        if config.given.raw {
-            retention.raw = config.retention.raw;
-        }
-        if config.given.rollups {
-            retention.rollups = config.retention.rollups.clone();
-        }
-        retention
-    }
-
-    /// Whether this retention keeps all that `other` keeps.
-    fn covers(&self, other: &Self) -> bool {
-        self.or_longer(other) == *self
-    }
-
-    /// The shortest retention that keeps all that either of the two keeps.
-    fn or_longer(&self, other: &Self) -> Self {
-        let both = || self.rollups.all().iter().chain(other.rollups.all());
-        let steps: BTreeSet<i64> = both().map(|tier| tier.step).collect();
-        let longest = |step| both().filter(|tier| tier.step == step).max_by_key(|tier| tier.retention);
-        let tiers: Vec<Tier> = steps.into_iter().filter_map(longest).copied().collect();
-        Self { raw: self.raw.max(other.raw), rollups: Tiers::new(tiers) }
     }
 }
 
@@ -334,6 +322,32 @@ mod tests {
         assert_eq!(serde_json::from_value::<Policy>(serde_json::json!(policy)).unwrap(), policy);
         policy.forget_expired(NOON + 100 * DAY);
         assert!(!policy.has_former());
+    }
+
+    #[test]
+    fn a_shorter_archive_retention_spares_the_days_before_it_even_those_of_another_store() {
+        let with = |archive: &str| {
+            let mut config = given("7d", "");
+            config.archive.url = "file:///archive".parse().unwrap();
+            config.archive.retention = archive.parse().unwrap();
+            config.given.archive_retention = true;
+            config
+        };
+        let around_noon =
+            |policy: &Policy| [NOON, NOON + DAY].map(|time| policy.archive_retention_of(Width::Day.bucket(time)));
+        let mut first = Policy::new(&given("7d", "1h:1y"));
+        first.apply(&with("90d"), Authority::Extend, NOON - DAY);
+        assert_eq!(around_noon(&first), [Some(90 * DAY); 2]);
+        first.apply(&with("1d"), Authority::Replace, NOON);
+        assert_eq!(around_noon(&first), [Some(90 * DAY), Some(7 * DAY)]);
+
+        let mut second = Policy::new(&with("30d"));
+        second.inherit(Some(&first), NOON);
+        assert_eq!(around_noon(&second), [Some(90 * DAY), Some(30 * DAY)]);
+        assert_eq!(second.tiers_of(Width::Day.bucket(NOON - DAY)).to_string(), "1h:1y");
+        second.inherit(None, NOON);
+        second.forget_expired(NOON + 1000 * DAY);
+        assert_eq!(around_noon(&second), [None, Some(30 * DAY)]);
     }
 
     #[test]

@@ -13,9 +13,8 @@ use super::keys::{self, DETAIL, Partition};
 use super::segments::{self, Change, Manifest, Segment};
 use super::view::View;
 use crate::client::StoreError;
-use crate::codec::segment::{Content, Header};
-use crate::model::Series;
-use crate::model::time::Bucket;
+use crate::model::time::{self, Bucket, HOUR, SECOND};
+use crate::model::{Series, SeriesId};
 
 const SERIES_PER_PAGE: usize = 256;
 
@@ -41,6 +40,16 @@ pub struct Pass {
     connection: Arc<StoreConnection>,
     /// For each partition, the sequence number up to which it may leave series out, and that up to which it goes.
     sequences: BTreeMap<Partition, (Option<u64>, u64)>,
+    /// Whether Redis had all that the archive had of the day.
+    was_whole: bool,
+}
+
+/// The values of a day, at the end of a pass.
+pub struct Counts {
+    /// How many the pass has read from Redis.
+    pub read: u64,
+    /// How many the archive has. `None` if it also has rollups of the day, which may hold more.
+    pub archived: Option<u64>,
 }
 
 impl Pass {
@@ -55,7 +64,8 @@ impl Pass {
                 sequences.insert(partition, (archived, newest));
             }
         }
-        Ok(Self { day, view, connection, sequences })
+        let was_whole = view.whole_days().contains(&day);
+        Ok(Self { day, view, connection, sequences, was_whole })
     }
 
     /// The next of its series, in order from just `after` one. There are none at the end.
@@ -69,10 +79,14 @@ impl Pass {
     }
 
     /// Records that the archive has all that the pass covers. Call this once its files are durable.
-    pub async fn finish(&self) -> Result<(), StoreError> {
-        for (&partition, &(_, newest)) in &self.sequences {
+    pub async fn finish(&self, counts: Counts) -> Result<(), StoreError> {
+        let has_read_all = self.sequences.values().all(|(archived, _)| archived.is_none());
+        let is_whole = if has_read_all { counts.archived == Some(counts.read) } else { self.was_whole };
+        let whole = counts.archived.filter(|_| is_whole && self.connection.store.is_packed());
+        for partition in self.connection.keys.partitions() {
             let change = Change::new(&self.connection, partition);
-            change.set_archived(self.day, Some(newest));
+            change.set_archived(self.day, self.sequences.get(&partition).map(|&(_, newest)| newest));
+            change.set_whole(self.day, whole);
             change.commit().await?;
             segments::load(&self.connection, partition).await?;
         }
@@ -81,66 +95,53 @@ impl Pass {
 }
 
 /// Makes the day's unarchived points last `extra` past `retention.raw`. No expiry is shortened.
+///
+/// The packed layout needs no hold, because its samples stay until their day has moved.
 pub async fn hold(connection: &Arc<StoreConnection>, day: Bucket, extra: i64) -> Result<(), StoreError> {
-    let retention = connection.store.policy().raw_of(day) + extra;
     if connection.store.is_packed() {
-        for partition in connection.keys.partitions() {
-            while !hold_samples(connection, partition, day, retention).await? {}
-        }
         return Ok(());
     }
+    let retention = connection.store.policy().raw_of(day) + extra;
     let pass = Pass::begin(connection.clone(), day, false).await?;
-    let mut series = pass.series_after(None).await?;
-    while !series.is_empty() {
-        hold_buckets(connection, &series, day, retention).await?;
-        series = pass.series_after(series.last()).await?;
-    }
-    Ok(())
+    pass.change_expiries("GT", &|id, bucket| keys::expiry(id, bucket, retention)).await
 }
 
-/// Returns false if another process changed the segments meanwhile.
-async fn hold_samples(
-    connection: &StoreConnection,
-    partition: Partition,
-    day: Bucket,
-    retention: i64,
-) -> Result<bool, StoreError> {
-    let manifest = segments::load(connection, partition).await?;
-    let change = Change::new(connection, partition);
-    for bucket in connection.store.config().storage.bucket.buckets(&day.range()) {
-        let stack = manifest.stack(bucket, Content::Samples);
-        if !stack.iter().any(|segment| manifest.is_unarchived(segment)) {
-            continue;
-        }
-        for segment in stack {
-            let until = segment.header.until.max(keys::segment_expiry(bucket, retention));
-            let header = Header { until, ..segment.header.clone() };
-            change.update(segment, &Segment { header, expiry: segment.expiry.max(until), ..Segment::clone(segment) });
-        }
+/// Ends any hold on the keys of a day that is archived, and past its retention.
+pub async fn release(connection: &Arc<StoreConnection>, day: Bucket) -> Result<(), StoreError> {
+    if connection.store.is_packed() {
+        return Ok(());
     }
-    change.commit().await
+    // The keys are not deleted, because one may just have got a late point, which must have time to be archived.
+    let soon = (time::now() + HOUR) / SECOND;
+    Pass::begin(connection.clone(), day, true).await?.change_expiries("LT", &|_, _| soon).await
 }
 
-async fn hold_buckets(
-    connection: &StoreConnection,
-    all_series: &[Series],
-    day: Bucket,
-    retention: i64,
-) -> Result<(), StoreError> {
-    for node in connection.primaries() {
-        for bucket in connection.store.config().storage.bucket.buckets(&day.range()) {
-            let mut changes = pipe();
-            for series in all_series.iter().filter(|series| connection.on(series.id().shard()) == node) {
-                let key = connection.keys.open_bucket(series.id(), series.text(), &bucket.to_string());
-                let expiry = keys::expiry(series.id(), bucket, retention);
-                for key in [format!("{key}{DETAIL}"), key] {
-                    changes.cmd("EXPIREAT").arg((key, expiry, "GT"));
+impl Pass {
+    /// Sends EXPIREAT with `option` for the open layout's keys of each of its series.
+    async fn change_expiries(
+        &self,
+        option: &str,
+        expiry_of: &dyn Fn(SeriesId, Bucket) -> i64,
+    ) -> Result<(), StoreError> {
+        let connection = &self.connection;
+        let mut some = self.series_after(None).await?;
+        while !some.is_empty() {
+            for node in connection.primaries() {
+                for bucket in connection.store.config().storage.bucket.buckets(&self.day.range()) {
+                    let mut changes = pipe();
+                    for series in some.iter().filter(|series| connection.on(series.id().shard()) == node) {
+                        let key = connection.keys.open_bucket(series.id(), series.text(), &bucket.to_string());
+                        for key in [format!("{key}{DETAIL}"), key] {
+                            changes.cmd("EXPIREAT").arg((key, expiry_of(series.id(), bucket), option));
+                        }
+                    }
+                    if !changes.is_empty() {
+                        node.pipeline::<()>("", &changes).await?;
+                    }
                 }
             }
-            if !changes.is_empty() {
-                node.pipeline::<()>("", &changes).await?;
-            }
+            some = self.series_after(some.last()).await?;
         }
+        Ok(())
     }
-    Ok(())
 }

@@ -8,9 +8,9 @@ use serde_json::Value;
 use crate::rig::{HOUR, Point, Proxy, SECOND, Settings, Store, days_ago, now, run};
 use crate::upgrade::old_store_without_archive;
 
-/// Runs `compact` until it has made `steps` changes to segments and journals. From then on Redis hears nothing of it,
+/// Runs `command` until it has made `steps` changes to segments and journals. From then on Redis hears nothing of it,
 /// just as if it had been killed. Returns whether it got to its end first.
-fn compact_for(store: &Store, steps: usize) -> bool {
+fn run_for(store: &Store, command: &str, steps: usize) -> bool {
     let taken = Arc::new(AtomicUsize::new(0));
     let proxy = Proxy::to(store.redis(), move |words| {
         let is_about_data = words.iter().any(|word| word.contains(":seg:") || word.contains(":sealed:"));
@@ -18,19 +18,19 @@ fn compact_for(store: &Store, steps: usize) -> bool {
         let before = taken.fetch_add(is_step.into(), Ordering::SeqCst);
         (before + usize::from(is_step) > steps).then(|| Proxy::error("ERR killed"))
     });
-    let has_finished = run(store.command(&[("redis.url", &proxy.url())]).arg("compact")).status.success();
+    let has_finished = run(store.command(&[("redis.url", &proxy.url())]).arg(command)).status.success();
     store.delete("ts:lease:*");
     has_finished
 }
 
 /// Calls `check` after a death at each step in turn, each time starting from the store as it is now.
-fn die_at_each_step(store: &mut Store, check: impl Fn(&Store)) {
+fn die_at_each_step(store: &mut Store, command: &str, check: impl Fn(&Store)) {
     store.redis().call::<()>(&["SAVE"]);
     for steps in 0.. {
-        let has_finished = compact_for(store, steps);
+        let has_finished = run_for(store, command, steps);
         check(store);
         if has_finished {
-            return assert!(steps > 6, "it took only {steps} steps");
+            return assert!(steps > 3, "it took only {steps} steps");
         }
         store.kill();
         store.revive();
@@ -52,7 +52,7 @@ fn sealing_merging_and_rolling_up_may_die_at_any_step() {
         store.write(&[], format!("m v=10i {time}\nm v=20i {}", time + 2 * HOUR));
         let expected = answers(&store, "from=-5d");
         assert_eq!(expected[1][0].fields.to_string(), r#"{"v":32,"w":1}"#);
-        die_at_each_step(&mut store, |store| {
+        die_at_each_step(&mut store, "compact", |store| {
             store.assert_only_meta_lasts();
             assert_eq!(answers(store, "from=-5d"), expected);
             store.delete("ts:lease:*");
@@ -60,6 +60,28 @@ fn sealing_merging_and_rolling_up_may_die_at_any_step() {
             assert_eq!(answers(store, "from=-5d"), expected);
         });
     }
+}
+
+#[test]
+fn a_move_may_die_with_a_day_in_some_partitions_only() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let url = format!("file://{}", folder.path().display());
+    let mut store = Store::standalone("packed", &[]);
+    store.write(
+        &[("retention.raw", "80d")],
+        String::from_iter((0..20).map(|host| format!("m,host={host} v=1i {}\n", days_ago(20)))),
+    );
+    let expected = answers(&store, "from=0");
+    store.delete("ts:lease:*");
+    run(store.command(&[("archive.url", &url)]).arg("archive")).succeeded();
+    crate::archive::grow_old(&store);
+    die_at_each_step(&mut store, "archive", |store| {
+        assert_eq!(answers(store, "from=0"), expected);
+        store.delete("ts:lease:*");
+        run(store.command(&[]).arg("archive")).succeeded();
+        assert!(store.all_segments().is_empty());
+        assert_eq!(answers(store, "from=0"), expected);
+    });
 }
 
 #[test]
@@ -73,7 +95,7 @@ fn an_upgrade_may_die_at_any_step() {
     meta["policy"]["upgrade"]["since"] = (now() - 60 * SECOND).into();
     store.redis().call::<()>(&["SET", "ts:meta", &meta.to_string()]);
     store.delete("ts:lease:*");
-    die_at_each_step(&mut store, |store| {
+    die_at_each_step(&mut store, "compact", |store| {
         store.assert_only_meta_lasts();
         store.compact(NO_SETTINGS);
         let values = answers(store, RANGE).map(|points| Value::from_iter(points.iter().map(|p| p.fields["v"].clone())));

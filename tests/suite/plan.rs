@@ -185,3 +185,28 @@ fn a_sample_that_says_too_little_is_explained() {
     let mistyped = run(tidegate(&[]).args(["plan", "--series=5", "--interval=1s", "--field=4"]));
     assert_mentions(&mistyped.failed(), &["--fields"]);
 }
+
+#[test]
+fn with_an_archive_redis_needs_room_for_days_and_the_files_are_as_planned() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let url = format!("file://{}", folder.path().display());
+    let lines = day(12, 30, |host, second| format!("value={}", second * 100 + noise((host * 86_400) + second) % 3000));
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, lines.concat()).unwrap();
+    let plan = run(tidegate(&[("archive.url", &url)]).args(["plan", "--json"]).arg(file.path())).json();
+    let raw = &choice(&plan, "packed", "day")["parts"][0];
+    assert!(raw["bytes"].as_f64() < raw["bytes_per_day"].as_f64().map(|bytes| 2.1 * bytes), "{raw}");
+
+    let store = Store::standalone("packed", &[]);
+    store.write(&[], lines.concat());
+    run(crate::rig::shift_clock(&mut store.command(&[("archive.url", &url)]), 9 * crate::rig::DAY).arg("archive"))
+        .succeeded();
+    let files =
+        fs::read_dir(&folder).unwrap().flat_map(|entry| fs::read_dir(entry.unwrap().path()).into_iter().flatten());
+    let sizes = Vec::from_iter(files.flatten().map(|file| (file.file_name(), file.metadata().unwrap().len() as f64)));
+    for (part, prefix) in ["part-", "60s_", "3600s_"].into_iter().enumerate() {
+        let (_, real) = sizes.iter().find(|(name, _)| name.to_str().unwrap().starts_with(prefix)).unwrap();
+        let planned = plan["archive"][part]["bytes_per_day"].as_f64().unwrap();
+        assert!((0.7..1.3).contains(&(planned / real)), "{prefix}: {planned} planned, {real} real");
+    }
+}

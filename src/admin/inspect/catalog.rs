@@ -15,7 +15,7 @@ use crate::storage::Partition;
 use crate::storage::keyspace::catalog::Catalog;
 use crate::storage::keyspace::kinds::Kind;
 use crate::storage::open::names::Entries;
-use crate::storage::segments::{self, PageCache, ReadError, Segment, SegmentReader};
+use crate::storage::segments::{self, PageCache, ReadError, RedisReader, Segment};
 
 /// Is told a series' text, a bucket in which it has this content, and about how many bytes that takes.
 pub type Visitor<'a> = &'a mut dyn FnMut(&str, Bucket, Content, u64);
@@ -96,7 +96,7 @@ impl Inspector {
         segment: &Arc<Segment>,
         visit: Visitor<'_>,
     ) -> Result<(), ReadError> {
-        let reader = SegmentReader::open(&self.connection, cache, segment).await?;
+        let reader = RedisReader::open(&self.connection, cache, segment).await?;
         let header = &segment.header;
         let last_page = reader.directory.names.len().saturating_sub(1);
         let last_place =

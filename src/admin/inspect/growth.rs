@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::Key;
 use crate::codec::segment::Content;
 use crate::model::time::{self, Bucket, DAY, SECOND, Width};
-use crate::storage::Policy;
 use crate::storage::compaction::schedule::life_of_samples;
 use crate::storage::keyspace::kinds::Kind;
 use crate::storage::segments::Segment;
+use crate::storage::{Policy, moving};
 
 /// What comes into one node, and what leaves it.
 #[derive(Default)]
@@ -39,6 +39,9 @@ impl Growth {
         let mut freed_at = header.until;
         if header.content == Content::Samples {
             freed_at = freed_at.max(header.day().end().saturating_add(life_of_samples(policy, header.day())) / SECOND);
+        }
+        if policy.archive.is_some() {
+            freed_at = freed_at.min(moving::due_at(policy, header.day()) / SECOND);
         }
         self.add(header.content, header.bucket(), segment.bytes, Some(freed_at));
     }
@@ -97,6 +100,7 @@ fn life(policy: &Policy, day: Bucket, content: Content) -> Option<i64> {
     match content {
         Content::Samples => Some(life_of_samples(policy, day)),
         Content::Listing => Some(policy.raw_of(day)),
+        Content::Windows(_) if policy.archive.is_some() => Some(policy.raw_of(day)),
         Content::Windows(step) => {
             policy.tiers_of(day).all().iter().find(|tier| tier.step == step).map(|tier| tier.retention)
         }

@@ -13,7 +13,7 @@ use crate::codec::segment::{Content, Header};
 use crate::model::time::{self, MILLISECOND, SECOND};
 use crate::storage::Partition;
 use crate::storage::compaction::schedule::{self, Effort, Step};
-use crate::storage::segments::{self, Change, Manifest, PageCache, ReadError, Segment, SegmentReader};
+use crate::storage::segments::{self, Change, Manifest, PageCache, ReadError, RedisReader, Segment};
 
 impl Inspector {
     pub(super) async fn survey_segments(
@@ -133,7 +133,7 @@ impl Inspector {
             return Ok(false);
         }
         let read = async {
-            let reader = SegmentReader::open(&self.connection, cache, segment).await?;
+            let reader = RedisReader::open(&self.connection, cache, segment).await?;
             if thorough { reader.verify().await } else { Ok(()) }
         };
         match read.await {

@@ -9,7 +9,7 @@ use crate::cli::Outcome;
 use crate::cli::output::print;
 use crate::cli::progress::with_spinner;
 use crate::jobs;
-use crate::model::excerpt;
+use crate::model::{excerpt, time};
 
 pub async fn run(doctor: &Doctor, metric: &str, arguments: &Arguments) -> Outcome {
     let Doctor { store, inspector, .. } = doctor;
@@ -20,12 +20,16 @@ pub async fn run(doctor: &Doctor, metric: &str, arguments: &Arguments) -> Outcom
     // The archive is checked first, so that nothing is deleted from Redis if the archive cannot be changed too.
     let mut archived = Archived::default();
     if let Some(archive) = &archive {
-        if archive.owner(&policy.id).await? == Owner::AnotherStore {
+        let catalog = archive.catalog(&policy, time::now()).await?;
+        if catalog.owner == Owner::AnotherStore {
             return Err(archive.not_ours().into());
         }
-        let files = with_spinner("looking for the metric's files", archive.files_of_metric(metric)).await?;
+        let files = with_spinner("looking for the metric's files", catalog.files_of_metric(metric)).await?;
         archived.files = files.len() as u64;
         archived.values = files.iter().map(|file| file.values).sum();
+        for file in &catalog.files {
+            archived.files += u64::from(catalog.has_metric(file, metric).await?);
+        }
     }
     let purged = with_spinner("looking for the metric's keys", inspector.purge(metric, arguments.yes)).await?;
     if purged.series + purged.keys + archived.files == 0 {

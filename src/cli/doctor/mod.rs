@@ -94,11 +94,12 @@ async fn examine(doctor: &Doctor, arguments: &Arguments) -> Outcome {
 
     let mut fixed = None;
     let mut needs_consent = false;
-    if arguments.fix && observed.survey.keys == 0 {
+    if arguments.fix && observed.survey.keys == 0 && !inspector.has_meta().await? {
         // A repair would write the meta key, and so choose the layout of a store that is yet to be made.
         fixed = Some(Repaired::default());
     } else if arguments.fix {
-        let losses = losses(&observed.survey, inspector).await?;
+        let mut losses = losses(&observed.survey, inspector).await?;
+        losses.extend(archive::losses(&doctor.archive, &inspector.policy(), &inspector.wanted_policy()).await?);
         if !losses.is_empty() {
             announce(&losses, inspector, arguments.yes)?;
             needs_consent = !arguments.yes;
@@ -106,6 +107,10 @@ async fn examine(doctor: &Doctor, arguments: &Arguments) -> Outcome {
         fixed = Some(with_spinner("mending", inspector.repair(arguments.yes, arguments.thorough)).await?);
         if may_shorten {
             compact(doctor).await;
+        }
+        if let Some(archive) = doctor.archive.of(&inspector.policy())?.filter(|_| may_shorten && !losses.is_empty()) {
+            // As with compacting, the checks report what is left.
+            _ = with_spinner("archiving", jobs::archive::finish(&doctor.store, &archive, |_, _| {})).await;
         }
         observed = observe(inspector, arguments.thorough).await?;
     }

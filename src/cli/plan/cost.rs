@@ -6,9 +6,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::replay;
 use crate::admin::footprint::{self, OpenPoint};
+use crate::archive;
 use crate::codec::chunk::{self, Chunk, USUAL_MAX_CELLS};
 use crate::model::time::{DAY, MILLISECOND, Width};
-use crate::model::{Cell, Columns, add_cells};
+use crate::model::{Cell, Columns, Series, add_cells};
 use crate::storage::compaction::schedule::MAX_SAMPLES_PER_WINDOW;
 
 /// With fewer points than this, a sample says too little about how its values compress.
@@ -100,11 +101,38 @@ impl<'a> Profile<'a> {
     pub fn rollup_bytes_per_day(&self, step: i64, may_keep_samples: bool) -> f64 {
         self.total_of_columns(|cells, per_day| {
             let as_windows = self.window_bytes(cells, per_day, step);
-            if !may_keep_samples || per_day > (MAX_SAMPLES_PER_WINDOW as i64 * (DAY / step)) as f64 {
+            if !may_keep_samples || is_dense(per_day, step) {
                 return as_windows;
             }
             as_windows.min(self.sample_bytes(cells, per_day, self.buckets_per_day(Width::Day)))
         })
+    }
+
+    /// The archive keeps a column as samples whenever a window has few.
+    pub fn archived_rollup_bytes_per_day(&self, step: i64) -> f64 {
+        self.total_of_columns(|cells, per_day| {
+            if is_dense(per_day, step) {
+                return self.window_bytes(cells, per_day, step);
+            }
+            self.sample_bytes(cells, per_day, self.buckets_per_day(Width::Day))
+        })
+    }
+
+    pub fn parquet_bytes_per_day(&self) -> f64 {
+        let series = Series::from_text(self.text);
+        let measure = |times: &[i64]| {
+            let mut columns = self.columns.clone();
+            columns.narrow(&(times[0]..=times[times.len() - 1]), &[]);
+            archive::parquet_bytes(&series, columns).unwrap_or(0) as f64
+        };
+        // A row group holds several series' days, so its own overhead is left out.
+        let times = &self.times[..self.times.len().min(USUAL_MAX_CELLS)];
+        let bytes_per_point = if self.is_reliable() {
+            (measure(times) - measure(&times[..1])).max(0.0) / (times.len() - 1) as f64
+        } else {
+            ASSUMED_VALUE_BYTES * self.values_per_point()
+        };
+        self.text.len() as f64 + bytes_per_point * self.points_per_day()
     }
 
     /// What its name adds to each segment that has it.
@@ -139,6 +167,11 @@ impl<'a> Profile<'a> {
     fn bytes_of(&self, chunk: Chunk<Vec<u8>>) -> f64 {
         chunk.values.len() as f64 + chunk.times.len() as f64 * self.share_of_times / self.columns.0.len() as f64
     }
+}
+
+/// Whether windows of `step` have too many values for a tier to keep those.
+fn is_dense(values_per_day: f64, step: i64) -> bool {
+    values_per_day > (MAX_SAMPLES_PER_WINDOW as i64 * (DAY / step)) as f64
 }
 
 /// The same values, moved to an even `interval` unless they already have about that one.

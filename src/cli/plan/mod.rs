@@ -1,4 +1,4 @@
-//! `tidegate plan`: the memory that a load will take once retention is reached. It works without Redis, and compares
+//! `tidegate plan`: the memory and the archive that a load will take once retention is reached. It works without Redis, and compares
 //! the plan with the configured one if that answers.
 
 mod cost;
@@ -77,7 +77,8 @@ pub async fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
     let notes = notes(arguments, &sample, &profiles);
     let series = arguments.series.unwrap_or(sample.series.len() as u64);
     let workload = Workload { config, profiles, series: series as f64 };
-    let mut plan = Plan { series, points_per_second: workload.points_per_second(), choices: workload.choices(), notes };
+    let points_per_second = workload.points_per_second();
+    let mut plan = Plan { series, points_per_second, choices: workload.choices(), archive: workload.archive(), notes };
     if let Some(limit) = memory_limit(config).await {
         plan.compare_with(limit);
     }

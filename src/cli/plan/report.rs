@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::cli::output::{count, size};
 use crate::config::Layout;
-use crate::model::time::{self, Width};
+use crate::model::time::{self, DAY, Width, YEAR};
 use crate::storage::SWITCH_TO_PACKED;
 
 /// The share of `maxmemory` that the data should take. It is under the 70% at which the daemon warns.
@@ -25,6 +25,8 @@ pub struct Plan {
     pub series: u64,
     pub points_per_second: f64,
     pub choices: Vec<Choice>,
+    /// What the archive takes, in any layout. It is empty if there is none.
+    pub archive: Vec<Part>,
     pub notes: Vec<String>,
 }
 
@@ -39,14 +41,16 @@ pub struct Choice {
     pub bytes: u64,
     maxmemory: u64,
     machine_memory: u64,
+    /// The memory that it takes if Redis has room for all of `retention.raw`. It is given if that is more than it needs.
+    pub bytes_with_room: Option<u64>,
 }
 
-/// One use of memory, such as raw points or one tier of rollups.
+/// One use of memory or of the archive, such as raw points or one tier of rollups.
 #[derive(Clone, Serialize)]
 pub struct Part {
     name: String,
     retention: Option<String>,
-    bytes_per_day: u64,
+    pub bytes_per_day: u64,
     bytes: u64,
 }
 
@@ -57,6 +61,22 @@ impl Part {
             retention: Some(time::spell(retention)),
             bytes_per_day: bytes_per_day as u64,
             bytes: (bytes_per_day * days) as u64,
+        }
+    }
+
+    /// A part that never expires. It is given for one year.
+    pub fn for_ever(name: String, bytes_per_day: f64) -> Self {
+        Self {
+            name: format!("{name}, each year"),
+            retention: None,
+            ..Self::new(name, YEAR, bytes_per_day, (YEAR / DAY) as f64)
+        }
+    }
+
+    fn title(&self) -> String {
+        match &self.retention {
+            Some(retention) => format!("{} for {retention}", self.name),
+            None => self.name.clone(),
         }
     }
 
@@ -72,7 +92,7 @@ impl Choice {
         let (unit_bytes, _) = unit(least);
         let maxmemory = least.checked_next_multiple_of(unit_bytes).unwrap_or(least);
         let machine_memory = (maxmemory as f64 * MACHINE_FACTOR) as u64;
-        Self { layout, bucket, advised: None, parts, bytes, maxmemory, machine_memory }
+        Self { layout, bucket, advised: None, parts, bytes, maxmemory, machine_memory, bytes_with_room: None }
     }
 
     /// The layout and the bucket width, as the settings spell them.
@@ -88,7 +108,10 @@ impl Plan {
         let advice = match [Layout::Open, Layout::Packed].map(fits) {
             [true, _] => return,
             [false, true] => format!("The packed layout will: {SWITCH_TO_PACKED}."),
-            [false, false] => "Nor will the packed layout: give Redis more memory, or shorten the retention.".into(),
+            [false, false] if self.archive.is_empty() => {
+                "Nor will the packed layout: set archive.url, give Redis more memory, or shorten the retention.".into()
+            }
+            [false, false] => "Nor will the packed layout: give Redis more memory.".into(),
         };
         self.notes.push(format!("The open layout will not fit this Redis, which allows {}. {advice}", size(limit)));
     }
@@ -108,12 +131,17 @@ impl Display for Plan {
         // Every choice has the same parts, in the same order.
         let parts = self.choices.first().map_or(&[][..], |choice| &choice.parts);
         for (index, part) in parts.iter().enumerate() {
-            let kept = part.retention.as_ref().map(|retention| format!(" for {retention}")).unwrap_or_default();
-            row(&format!("{}{kept}", part.name), &|choice| size(choice.parts[index].bytes))?;
+            row(&part.title(), &|choice| size(choice.parts[index].bytes))?;
         }
         row("total", &|choice| size(choice.bytes))?;
         row("maxmemory", &|choice| size(choice.maxmemory))?;
         row("machine's memory", &|choice| size(choice.machine_memory))?;
+        if !self.archive.is_empty() {
+            writeln!(out, "\nIn the archive")?;
+        }
+        for part in &self.archive {
+            writeln!(out, "{:22}{:>14}", part.title(), size(part.bytes))?;
+        }
         writeln!(out)?;
         for choice in &self.choices {
             let Some(reason) = choice.advised else { continue };
@@ -121,6 +149,13 @@ impl Display for Plan {
             let (unit_bytes, unit) = unit(choice.maxmemory);
             let amount = choice.maxmemory / unit_bytes;
             writeln!(out, "For {layout}, set maxmemory {amount}{unit} and storage.bucket = \"{bucket}\": {reason}.")?;
+            if let Some(bytes) = choice.bytes_with_room {
+                let most = size(bytes);
+                writeln!(
+                    out,
+                    "  Days then move to the archive early. With room for all of retention.raw, it takes {most}."
+                )?;
+            }
         }
         for note in &self.notes {
             writeln!(out, "{note}")?;

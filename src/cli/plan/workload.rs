@@ -15,6 +15,8 @@ const JOURNAL_VALUE_BYTES: f64 = 14.0;
 const MAX_JOURNAL_BYTES: f64 = 192.0 * 1024.0 * 1024.0;
 /// Today's segments are not yet merged, and a merge needs room for its result. Together that is this share of a day.
 const UNMERGED_SHARE: f64 = 0.5;
+/// When Redis is short of room, a packed day leaves it within this time of its end. That allows for an outage.
+const TIME_TO_MOVE: i64 = DAY;
 
 /// A number of series that are like those in `profiles`.
 pub struct Workload<'a> {
@@ -41,6 +43,27 @@ impl<'a> Workload<'a> {
         choices
     }
 
+    /// The raw points and each tier, as files. It is empty without an archive.
+    pub fn archive(&self) -> Vec<Part> {
+        let Config { archive, retention, .. } = self.config;
+        if !archive.is_on() {
+            return Vec::new();
+        }
+        let days = |retention: i64| retention as f64 / DAY as f64;
+        let raw_per_day = self.total(Profile::parquet_bytes_per_day);
+        let mut parts = vec![match archive.retention.get().map(|own| retention.raw.max(*own).nanos()) {
+            Some(kept) => Part::new("raw".into(), kept, raw_per_day, days(kept)),
+            None => Part::for_ever("raw".into(), raw_per_day),
+        }];
+        for tier in retention.rollups.all() {
+            let bytes = self.total(Profile::name_bytes)
+                + self.total(|profile| profile.archived_rollup_bytes_per_day(tier.step));
+            let name = format!("rollup {}", time::spell(tier.step));
+            parts.push(Part::new(name, tier.retention, bytes, days(tier.retention - retention.raw.nanos()).max(0.0)));
+        }
+        parts
+    }
+
     /// Scales a figure of one series up to all the series.
     fn total(&self, of_one: impl Fn(&Profile<'a>) -> f64) -> f64 {
         self.profiles.iter().map(of_one).sum::<f64>() * self.series / self.profiles.len() as f64
@@ -52,16 +75,32 @@ impl<'a> Workload<'a> {
             let may_keep_samples = layout == Layout::Packed && tiers.chain(tier.step).len() == 1;
             let bytes = self.total(|profile| profile.rollup_bytes_per_day(tier.step, may_keep_samples));
             let name = format!("rollup {}", time::spell(tier.step));
-            Part::new(name, tier.retention, footprint::segments(bytes), self.days_of_tier(layout, tier))
+            Part::new(
+                name,
+                self.life_in_redis(layout, tier.retention),
+                footprint::segments(bytes),
+                self.days_of_tier(layout, tier),
+            )
         };
         tiers.all().iter().map(part).collect()
     }
 
+    /// How long Redis must keep data that has this retention.
+    fn life_in_redis(&self, layout: Layout, retention: i64) -> i64 {
+        let raw = self.config.retention.raw.nanos();
+        match layout {
+            _ if !self.config.archive.is_on() => retention,
+            Layout::Open => retention.min(raw),
+            Layout::Packed => retention.min(raw).min(TIME_TO_MOVE),
+        }
+    }
+
     /// How many days a tier has at its largest.
     fn days_of_tier(&self, layout: Layout, tier: Tier) -> f64 {
-        let days = days_at_peak(tier.retention, Width::Day);
+        let days = days_at_peak(self.life_in_redis(layout, tier.retention), Width::Day);
         if layout == Layout::Packed && is_made_late(tier.step) {
-            return (days - days_at_peak(self.config.retention.raw.nanos(), Width::Day)).max(0.0);
+            return (days - days_at_peak(self.life_in_redis(layout, self.config.retention.raw.nanos()), Width::Day))
+                .max(0.0);
         }
         days
     }
@@ -74,18 +113,25 @@ impl<'a> Workload<'a> {
                 buckets * footprint::segments(self.total(|profile| profile.sample_bytes_per_day(bucket)) / buckets)
             }
         };
-        let retention = self.config.retention.raw.nanos();
+        let retention = self.life_in_redis(layout, self.config.retention.raw.nanos());
         let mut parts = vec![Part::new("raw".into(), retention, raw_per_day, days_at_peak(retention, bucket))];
         parts.extend_from_slice(rollups);
         parts.push(Part::fixed("names", self.name_bytes(layout, bucket)));
         parts.push(Part::fixed("working", self.working_bytes(layout, raw_per_day)));
-        Choice::new(layout, bucket, parts)
+        let spared_days = (self.config.retention.raw.nanos() - retention) as f64 / DAY as f64;
+        let early_tiers =
+            self.config.retention.rollups.all().iter().zip(rollups).filter(|(tier, _)| !is_made_late(tier.step));
+        let bytes_per_day = raw_per_day + early_tiers.map(|(_, part)| part.bytes_per_day as f64).sum::<f64>();
+        let mut choice = Choice::new(layout, bucket, parts);
+        choice.bytes_with_room =
+            (spared_days > 0.0).then(|| choice.bytes.saturating_add((spared_days * bytes_per_day) as u64));
+        choice
     }
 
     /// Each segment has the names of its series. The open layout also has them in a hash for each month.
     fn name_bytes(&self, layout: Layout, bucket: Width) -> f64 {
         let retention = &self.config.retention;
-        let raw_days = days_at_peak(retention.raw.nanos(), bucket);
+        let raw_days = days_at_peak(self.life_in_redis(layout, retention.raw.nanos()), bucket);
         let tier_days: f64 = retention.rollups.all().iter().map(|&tier| self.days_of_tier(layout, tier)).sum();
         let months = (raw_days * DAY as f64 / MONTH as f64).ceil() + 1.0;
         self.total(|profile| {

@@ -24,6 +24,8 @@ const UINT: i64 = 2;
 const NO_SCALE: u8 = 0x7f;
 /// Added to the number of a window's [`LeftOut`] if the times of its first and last value are unknown.
 const UNTIMED: i64 = 4;
+/// Likewise if two of its values are less than a millisecond apart.
+const CROWDED: i64 = 8;
 const LEFT_OUT: [LeftOut; 3] = [LeftOut::Nothing, LeftOut::Strings, LeftOut::Unknown];
 
 /// One number, as three integers that are mostly small or zero.
@@ -47,7 +49,9 @@ pub fn encode_frames(windows: &[Window]) -> Vec<u8> {
 }
 
 fn frame((start, summary): &Window) -> [i64; 5] {
-    let flags = summary.left_out as i64 + if summary.is_timed { 0 } else { UNTIMED };
+    let untimed = if summary.is_timed { 0 } else { UNTIMED };
+    let crowded = if summary.is_crowded { CROWDED } else { 0 };
+    let flags = summary.left_out as i64 + untimed + crowded;
     let delay = if summary.count == 0 { 0 } else { summary.first_time.wrapping_sub(*start) };
     let span = summary.last_time.wrapping_sub(summary.first_time);
     [summary.seen as i64, (summary.seen - summary.count) as i64, flags, delay, span]
@@ -58,8 +62,9 @@ fn window_of_frame(start: i64, [seen, uncounted, flags, delay, span]: [i64; 5]) 
     let first_time = if count == 0 { 0 } else { start.wrapping_add(delay) };
     let summary = Summary {
         count,
-        left_out: *sequence::entry(&LEFT_OUT, flags & !UNTIMED)?,
+        left_out: *sequence::entry(&LEFT_OUT, flags & !(UNTIMED | CROWDED))?,
         is_timed: flags & UNTIMED == 0,
+        is_crowded: flags & CROWDED != 0,
         first_time,
         last_time: first_time.wrapping_add(span),
         ..Summary::uncounted(seen as u64)

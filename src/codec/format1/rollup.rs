@@ -51,6 +51,7 @@ fn window(parts: &[&[Cell]; 7], strings: &[Cell], at: usize, step: i64) -> Optio
         last_time: if count == 0 { 0 } else { start.saturating_add(step - 1) },
         before_resets: 0.0,
         is_timed: false,
+        is_crowded: false,
     };
     Some((start, summary))
 }

@@ -9,11 +9,9 @@ use super::directory::{Directory, Header, ItemList, Place};
 use super::names::{ChunkPlace, NameDraft};
 use crate::codec::chunk::{self, Chunk};
 use crate::codec::page::{self, Compression};
+use crate::model::time::{self, DAY};
 use crate::model::{Cell, Series, Window, wire};
 
-/// A page of items ends with the item that takes it past this.
-const ITEM_PAGE_BYTES: usize = 16 << 10;
-const NAME_PAGE_BYTES: usize = 64 << 10;
 /// The directory repeats the first series of each page of names. With this many in a page, it stays small even if the
 /// names are long.
 const MIN_CHUNKS_PER_NAME_PAGE: usize = 64;
@@ -27,6 +25,8 @@ const SEED_OF_ENCODED: u64 = 1;
 /// Chunks must be added in the order of their series, then their fields, then their times.
 #[derive(Default)]
 pub struct Builder {
+    /// Whether the chunks may be of different days. Each then records its own.
+    has_many_days: bool,
     output: Output,
     name_pages: Vec<(String, Place)>,
     names: NameDraft,
@@ -43,10 +43,18 @@ pub struct Builder {
     scratch: Vec<u8>,
 }
 
-#[derive(Default)]
 struct Output {
     untaken: Vec<u8>,
     taken: u64,
+    /// A page ends with the item or the name that takes it past these.
+    item_page_bytes: usize,
+    name_page_bytes: usize,
+}
+
+impl Default for Output {
+    fn default() -> Self {
+        Self { untaken: Vec::new(), taken: 0, item_page_bytes: 16 << 10, name_page_bytes: 64 << 10 }
+    }
 }
 
 /// A numbered list of items, of which the last page is under construction.
@@ -71,7 +79,7 @@ impl ItemDraft {
     fn add(&mut self, item: &[u8], output: &mut Output, compression: Compression) -> u32 {
         wire::put_bytes(&mut self.body, item);
         self.count += 1;
-        if self.body.len() >= ITEM_PAGE_BYTES {
+        if self.body.len() >= output.item_page_bytes {
             self.end_page(output, compression);
         }
         self.count - 1
@@ -87,6 +95,12 @@ impl ItemDraft {
 }
 
 impl Builder {
+    /// For a file of the archive. Its pages are larger, because each one costs a request.
+    pub fn for_archive() -> Self {
+        let output = Output { item_page_bytes: 128 << 10, name_page_bytes: 256 << 10, ..Output::default() };
+        Self { has_many_days: true, output, ..Self::default() }
+    }
+
     /// Adds cells whose times are strictly rising, in as many chunks as they need.
     pub fn add_cells(&mut self, series: &str, field: &str, mut cells: &[Cell]) {
         while let Some(some) = cells.split_off(..chunk::fitting(cells)).filter(|some| !some.is_empty()) {
@@ -101,7 +115,7 @@ impl Builder {
         }
     }
 
-    /// Adds a chunk that is encoded already. `first_time` is not needed for the first chunk of a column.
+    /// Adds a chunk that is encoded already. Outside the archive, a column's first chunk needs no `first_time`.
     pub fn add_chunk(&mut self, series: &str, field: &str, first_time: i64, chunk: &Chunk<impl AsRef<[u8]>>) {
         let times = self.number_encoded_times(chunk.times.as_ref());
         self.add_values(series, field, first_time, times, chunk.values.as_ref());
@@ -114,7 +128,7 @@ impl Builder {
 
     /// The next `count` bytes of the segment, if that many are ready.
     pub fn take(&mut self, count: usize) -> Option<Vec<u8>> {
-        let Output { untaken, taken } = &mut self.output;
+        let Output { untaken, taken, .. } = &mut self.output;
         if untaken.len() < count {
             return None;
         }
@@ -169,9 +183,13 @@ impl Builder {
             self.start_column(series, field);
         }
         let values = self.values.add(values, &mut self.output, Compression::None);
-        let first_time = if continues_column { first_time } else { i64::MIN };
+        let first_time = match (self.has_many_days, continues_column) {
+            (true, _) => time::floor(first_time, DAY),
+            (false, true) => first_time,
+            (false, false) => i64::MIN,
+        };
         self.names.add(series, field, ChunkPlace { times, values, first_time });
-        if self.names.bytes() >= NAME_PAGE_BYTES && self.names.chunks >= MIN_CHUNKS_PER_NAME_PAGE {
+        if self.names.bytes() >= self.output.name_page_bytes && self.names.chunks >= MIN_CHUNKS_PER_NAME_PAGE {
             self.end_name_page();
         }
     }

@@ -15,7 +15,8 @@ const HAS_FIRST_TIME: u8 = 4;
 pub struct ChunkPlace {
     pub times: u32,
     pub values: u32,
-    /// The chunk's first time. For the first chunk of a column it is not stored, and is `i64::MIN`.
+    /// The chunk's first time. For the first chunk of a column it is not stored, and is `i64::MIN`. In a file of the
+    /// archive, it is always the start of the chunk's day.
     pub first_time: i64,
 }
 
@@ -150,6 +151,14 @@ impl NamePage {
         if self.records.first().is_some_and(is_before) { self.records.partition_point(is_before) } else { 0 }
     }
 
+    /// The chunks from `index` on that are of the same series and field.
+    #[inline]
+    pub fn column_from(&self, index: usize) -> Range<usize> {
+        let first = &self.records[index];
+        let is_same = |record: &&Record| record.series == first.series && record.field == first.field;
+        index..index + self.records[index..].iter().take_while(is_same).count()
+    }
+
     /// Where a chunk's series starts in [`Self::texts`].
     pub fn offset_of(&self, index: usize) -> usize {
         self.records[index].series.start as usize
@@ -158,13 +167,6 @@ impl NamePage {
     /// The index of the first chunk of the series that has the byte at `offset` of [`Self::texts`].
     pub fn first_at(&self, offset: usize) -> usize {
         self.records.partition_point(|record| record.series.end as usize <= offset)
-    }
-
-    /// The distinct series from `first` on.
-    pub fn series_from(&self, first: &str) -> impl Iterator<Item = &str> + use<'_> {
-        let start =
-            self.records.get(self.first_from(first)).map_or(self.texts.len(), |record| record.series.start as usize);
-        self.texts[start..].split_terminator('\n')
     }
 
     /// About the memory that it takes.

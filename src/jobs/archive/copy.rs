@@ -2,12 +2,12 @@
 
 use futures_util::future::join_all;
 
-use super::{ArchiveJobError, Report};
-use crate::archive::{Archive, Rewrite};
+use super::{ArchiveJobError, Report, commit};
+use crate::archive::{Catalog, Rewrite};
 use crate::client::StoreError;
 use crate::model::time::Bucket;
 use crate::model::{Columns, Series};
-use crate::storage::unarchived::Pass;
+use crate::storage::unarchived::{Counts, Pass};
 use crate::storage::{Lease, PartialRead, ReadRequest, View};
 
 /// The first points of this many series are read at once, so that short series do not each wait for Redis in turn.
@@ -18,23 +18,34 @@ const MAX_REPORTED_ERRORS: usize = 100;
 
 struct DayCopy<'a> {
     lease: &'a Lease<'a>,
-    archive: &'a Archive,
+    catalog: &'a Catalog,
     day: Bucket,
     /// The file that is being written.
     rewrite: Option<Rewrite>,
     values: u64,
+    is_noted_outdated: bool,
     /// Whether a series could not be read. The day then stays unarchived.
     has_left_out: bool,
     report: &'a mut Report,
 }
 
+/// Returns whether it has copied all that the pass covers.
 pub async fn copy_day(
     lease: &Lease<'_>,
-    archive: &Archive,
+    catalog: &Catalog,
     pass: &Pass,
     report: &mut Report,
-) -> Result<(), ArchiveJobError> {
-    let mut copy = DayCopy { lease, archive, day: pass.day, rewrite: None, values: 0, has_left_out: false, report };
+) -> Result<bool, ArchiveJobError> {
+    let mut copy = DayCopy {
+        lease,
+        catalog,
+        day: pass.day,
+        rewrite: None,
+        values: 0,
+        is_noted_outdated: false,
+        has_left_out: false,
+        report,
+    };
     let mut series = pass.series_after(None).await?;
     while !series.is_empty() {
         for group in series.chunks(SERIES_AHEAD) {
@@ -46,13 +57,17 @@ pub async fn copy_day(
     copy.report.days += u64::from(copy.values > 0);
     copy.report.values += copy.values;
     let problems = pass.view.problems();
-    if problems.is_empty() && !copy.has_left_out {
-        pass.finish().await?;
+    let is_complete = problems.is_empty() && !copy.has_left_out;
+    if is_complete {
+        let read = copy.values;
+        let has_rollups = catalog.files_of(pass.day).next().is_some();
+        let archived = if has_rollups { None } else { Some(catalog.archive.count_values(pass.day).await?) };
+        pass.finish(Counts { read, archived }).await?;
     }
     report
         .errors
         .extend(problems.iter().map(|problem| format!("cannot archive all of {}: {problem}", pass.day.date())));
-    Ok(())
+    Ok(is_complete)
 }
 
 impl DayCopy<'_> {
@@ -105,7 +120,7 @@ impl DayCopy<'_> {
             None => {
                 // Beginning a rewrite aborts all other uploads, which only the lease's holder may do.
                 self.lease.renew().await?;
-                self.rewrite.insert(self.archive.rewrite(self.day, series).await?)
+                self.rewrite.insert(self.catalog.archive.rewrite(self.day, series).await?)
             }
         };
         self.values += columns.count() as u64;
@@ -115,13 +130,10 @@ impl DayCopy<'_> {
     async fn commit(&mut self) -> Result<(), ArchiveJobError> {
         let Some(rewrite) = self.rewrite.take() else { return Ok(()) };
         let Some(upload) = rewrite.finish().await? else { return Ok(()) };
-        // If the lease is still ours, any next holder starts later, and so finds this upload and aborts it.
-        if let Err(error) = self.lease.renew().await {
-            _ = upload.abort().await;
-            return Err(error.into());
+        if !self.is_noted_outdated {
+            self.catalog.note_outdated(self.day).await?;
+            self.is_noted_outdated = true;
         }
-        self.report.bytes_written += upload.commit().await?;
-        self.report.files_written += 1;
-        Ok(())
+        commit(self.lease, upload, self.report).await
     }
 }

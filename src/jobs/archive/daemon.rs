@@ -15,17 +15,20 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::owner::{claim, record_marker};
-use super::{ArchiveJobError, Report, copy_days, ended_days, hold};
+use super::upkeep::{Upkeep, days_to_roll_up, is_in_the_way};
+use super::{ArchiveJobError, Report, copy_days, ended_days, has_ended_days, hold};
 use crate::archive::{Archive, CurrentArchive, Owner};
 use crate::jobs::{Job, jittered};
 use crate::model::time::{self, Bucket, MINUTE, SECOND};
-use crate::storage::{Lease, Policy, StoreConnection, Work, unarchived};
+use crate::storage::{Lease, StoreConnection, Work, moving, unarchived};
 
 /// A poll looks at the manifests as they were last read, and sends Redis nothing.
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
-/// How often the archive's marker is checked while nothing is due.
+/// How often the archive is looked after while no day is due.
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(600);
 const MAX_PAUSE: Duration = Duration::from_secs(120);
+/// After this long, a round leaves the other old days for the next one, so that new days do not wait for years of them.
+const MAX_ROUND: Duration = Duration::from_secs(600);
 /// A day is due this long after its end, so that its last points can arrive and be rolled up first.
 const GRACE: i64 = 15 * MINUTE;
 /// A bucket outlasts its last write by half an hour, so this is in time for any that a late point has just made.
@@ -36,7 +39,7 @@ const HOLD_AGAIN_AFTER: Duration = Duration::from_secs(600);
 struct Shared {
     polled: Notify,
     has_days: Cell<bool>,
-    has_due_days: Cell<bool>,
+    needs_upkeep: Cell<bool>,
     is_failing: Cell<bool>,
 }
 
@@ -71,67 +74,67 @@ async fn copy_loop(job: &Job, current: &CurrentArchive, shared: &Shared) {
     loop {
         shared.polled.notified().await;
         let start = Instant::now();
-        match catch_up(job, current, shared).await {
-            Ok(Some(Report { days, values, files_written, errors, .. })) => {
-                for error in &errors {
-                    job.report_failure(error);
-                }
-                shared.is_failing.set(!errors.is_empty());
-                if files_written > 0 {
-                    info!(days, values, files_written, "archived");
-                }
-            }
-            Ok(None) => {}
-            Err(error) => {
-                job.report_failure(&error);
-                if matches!(error, ArchiveJobError::Archive(_)) {
-                    shared.is_failing.set(true);
-                }
-            }
+        let mut report = Report::default();
+        match catch_up(job, current, shared, &mut report).await {
+            Ok(has_more) => shared.needs_upkeep.set(has_more),
+            // This says nothing about the archive, so no day is held for it.
+            Err(ArchiveJobError::Store(error)) => job.report_failure(&error),
+            Err(error) => report.note_failure(&error),
+        }
+        let Report { days, values, files_written, days_moved, files_removed, errors, .. } = report;
+        for error in &errors {
+            job.report_failure(error);
+        }
+        shared.is_failing.set(!errors.is_empty());
+        if files_written + days_moved + files_removed > 0 {
+            info!(days, values, files_written, days_moved, files_removed, "archived");
         }
         // Without a pause, late points that trickle in would have the same files rewritten all the time.
         sleep(jittered(MAX_PAUSE.min(10 * start.elapsed()))).await;
     }
 }
 
-/// Returns `None` if the store has no archive, or another process is at work on it.
-async fn catch_up(job: &Job, current: &CurrentArchive, shared: &Shared) -> Result<Option<Report>, ArchiveJobError> {
-    let policy = job.store.policy();
-    let Some(archive) = current.of(&policy)? else { return Ok(None) };
+/// Returns whether work is left for the next round, as when another process is at it.
+async fn catch_up(
+    job: &Job,
+    current: &CurrentArchive,
+    shared: &Shared,
+    report: &mut Report,
+) -> Result<bool, ArchiveJobError> {
+    let Some(archive) = current.of(&job.store.policy())? else { return Ok(false) };
     let connection = job.connector.connect().await?;
-    if shared.has_due_days.get() {
-        let Some(lease) = Lease::take(&connection, Work::Archive).await? else { return Ok(None) };
-        return lease.hold_during(copy_due_days(&connection, &lease, &archive)).await.map(Some);
+    if !shared.has_days.get() && !has_work_for_empty_store(&connection, &archive).await? {
+        return Ok(false);
     }
-    if shared.has_days.get() {
-        claim(&connection, &archive).await?;
-    } else {
-        // A store without points claims nothing, as it may be there only to read another store's archive.
-        check_owner(&connection, &archive, &policy).await?;
-    }
-    Ok(Some(Report::default()))
+    let Some(lease) = Lease::take(&connection, Work::Archive).await? else { return Ok(true) };
+    let work = async {
+        let deadline = Instant::now() + MAX_ROUND;
+        if shared.has_days.get() || archive.marker().await?.is_some() {
+            claim(&connection, &archive).await?;
+        }
+        let mut days = Vec::from_iter(due_days(ended_days(&connection).await?).iter().map(|due| due.day));
+        // A day that always fails must not always come first, or it would block the others.
+        days.shuffle(&mut rand::rng());
+        copy_days(&connection, &lease, &archive, &days, false, report, &|_, _| {}).await?;
+        Upkeep::begin(&connection, &lease, &archive, report).await?.run(Some(deadline.into_std())).await
+    };
+    lease.hold_during(work).await
 }
 
-async fn copy_due_days(
-    connection: &Arc<StoreConnection>,
-    lease: &Lease<'_>,
-    archive: &Archive,
-) -> Result<Report, ArchiveJobError> {
-    let mut days = Vec::from_iter(due_days(ended_days(connection).await?).iter().map(|due| due.day));
-    // A day that always fails must not always come first, or it would block the others.
-    days.shuffle(&mut rand::rng());
-    Ok(copy_days(connection, lease, archive, &days, false, &|_, _| {}).await)
-}
-
-async fn check_owner(connection: &StoreConnection, archive: &Archive, policy: &Policy) -> Result<(), ArchiveJobError> {
-    let owner = archive.owner(&policy.id).await?;
-    if owner != Owner::Nobody {
-        record_marker(connection).await?;
+/// Such a store still looks after its own archive, and makes the rollups of one that has no owner.
+async fn has_work_for_empty_store(connection: &StoreConnection, archive: &Archive) -> Result<bool, ArchiveJobError> {
+    let policy = connection.store.policy();
+    let now = time::now();
+    let catalog = archive.catalog(&policy, now).await?;
+    match catalog.owner {
+        Owner::ThisStore => Ok(true),
+        Owner::Nobody => Ok(!days_to_roll_up(&catalog, &policy, now).is_empty()),
+        Owner::AnotherStore => {
+            record_marker(connection).await?;
+            warn!("this store can read the archive, but not add to it: {}", archive.not_ours());
+            Ok(false)
+        }
     }
-    if owner == Owner::AnotherStore {
-        warn!("this store can read the archive, but not add to it: {}", archive.not_ours());
-    }
-    Ok(())
 }
 
 /// Finds the days that are due, wakes the other loop, exports the backlog, and holds the days that need it.
@@ -143,30 +146,42 @@ async fn poll_loop(job: &Job, shared: &Shared) {
         sleep(jittered(POLL_INTERVAL)).await;
         let policy = job.store.policy();
         if policy.archive.is_none() || policy.upgrade.is_some() {
-            export_backlog(job, &[]);
+            export_backlog(job, &BTreeMap::new());
             continue;
         }
         let Ok(connection) = job.connector.connect().await else { continue };
         let manifests =
             Vec::from_iter(connection.keys.partitions().map(|partition| job.store.manifests().get(partition)));
-        let ended = unarchived::ended_days(&manifests, time::now());
-        shared.has_days.set(!ended.is_empty());
-        let due = due_days(ended);
-        shared.has_due_days.set(!due.is_empty());
-        if !due.is_empty() || checked_revision != Some(policy.revision) || Instant::now() >= next_idle_check {
+        let now = time::now();
+        shared.has_days.set(has_ended_days(&manifests));
+        let due = due_days(unarchived::ended_days(&manifests, now));
+        let mut backlog = BTreeMap::new();
+        let mut has_work = shared.needs_upkeep.take();
+        for (day, segments) in moving::segments_by_day(&manifests, &policy, now) {
+            let newest = segments.iter().map(|segment| segment.header.since).max().unwrap_or(now);
+            let due_at = moving::due_at(&policy, day);
+            if due_at <= now {
+                backlog.insert(day, due_at.max(newest));
+            }
+            has_work |= day.end() + GRACE <= now && is_in_the_way(&job.store, &segments);
+        }
+        backlog.extend(due.iter().map(|due| (due.day, due.since)));
+        has_work |= !backlog.is_empty();
+        if has_work || checked_revision != Some(policy.revision) || Instant::now() >= next_idle_check {
             checked_revision = Some(policy.revision);
             next_idle_check = Instant::now() + jittered(IDLE_CHECK_INTERVAL);
             shared.polled.notify_one();
         }
-        export_backlog(job, &due);
+        export_backlog(job, &backlog);
         hold_due_days(job, &connection, shared, &due, &mut held_at).await;
     }
 }
 
-fn export_backlog(job: &Job, due: &[DueDay]) {
+/// `backlog` has the days that are to be copied or moved, each with the time since when.
+fn export_backlog(job: &Job, backlog: &BTreeMap<Bucket, i64>) {
     let now = time::now();
-    let lag = due.iter().map(|due| now - due.since).max().unwrap_or(0);
-    job.backlog.set(due.len() as i64);
+    let lag = backlog.values().map(|since| now - since).max().unwrap_or(0);
+    job.backlog.set(backlog.len() as i64);
     job.lag.set(lag.max(0) / SECOND);
 }
 

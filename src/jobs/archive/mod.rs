@@ -1,9 +1,12 @@
-//! The job that copies ended days to the archive, and keeps them in Redis for as long as that has not succeeded.
+//! The job that copies ended days to the archive, moves them out of Redis, and keeps the archive in order.
 
+mod column;
 mod copy;
 mod daemon;
 mod delete;
 mod owner;
+mod roll_up;
+mod upkeep;
 
 pub(super) use daemon::run;
 pub use delete::delete_metric;
@@ -14,10 +17,12 @@ use std::sync::Arc;
 
 use tracing::info;
 
+use self::upkeep::Upkeep;
 use super::Job;
-use crate::archive::{Archive, ArchiveError};
+use crate::archive::{Archive, ArchiveError, Upload};
 use crate::client::StoreError;
 use crate::model::time::{self, Bucket, HOUR};
+use crate::storage::segments::{Manifest, ReadError};
 use crate::storage::{Lease, Store, StoreConnection, Work, segments, unarchived};
 
 #[derive(Debug, Default, serde::Serialize)]
@@ -29,7 +34,36 @@ pub struct Report {
     /// A file that has all its values already is not written again.
     pub files_written: u64,
     pub bytes_written: u64,
+    /// The days that have left Redis.
+    pub days_moved: u64,
+    /// The files that had expired, or been replaced.
+    pub files_removed: u64,
     pub errors: Vec<String>,
+}
+
+impl Report {
+    /// A damaged file or key fails only one step, so it is noted, and `None` is returned. Any other error would fail
+    /// the later steps too.
+    fn note_damage<T>(
+        &mut self,
+        outcome: Result<T, ArchiveJobError>,
+        step: impl Fn() -> String,
+    ) -> Result<Option<T>, ArchiveJobError> {
+        match outcome {
+            Err(
+                error @ (ArchiveJobError::Archive(ArchiveError::Damaged { .. })
+                | ArchiveJobError::Segment(ReadError::Unreadable(..))),
+            ) => {
+                self.errors.push(format!("{}: {error}", step()));
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        }
+    }
+
+    fn note_failure(&mut self, error: &ArchiveJobError) {
+        self.errors.push(format!("cannot archive: {error}"));
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -37,10 +71,13 @@ pub enum ArchiveJobError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
+    Segment(#[from] ReadError),
+    #[error(transparent)]
     Archive(#[from] ArchiveError),
 }
 
-/// Compares every day that has ended with its files, whatever is on record, and writes what they lack.
+/// Compares every day that has ended with its files, whatever is on record, and writes what they lack. Then does all
+/// the upkeep that is due.
 pub async fn finish(
     store: &Store,
     archive: &Archive,
@@ -55,11 +92,18 @@ pub async fn finish(
             Lease::wait_for(&connection, Work::Archive).await?
         }
     };
-    let copy = async {
+    let mut report = Report::default();
+    let work = async {
         let days = Vec::from_iter(ended_days(&connection).await?.into_keys());
-        Ok::<_, StoreError>(copy_days(&connection, &lease, archive, &days, true, &progress).await)
+        copy_days(&connection, &lease, archive, &days, true, &mut report, &progress).await?;
+        if has_ended_days(&load_manifests(&connection).await?) || archive.marker().await?.is_some() {
+            owner::claim(&connection, archive).await?;
+        }
+        Upkeep::begin(&connection, &lease, archive, &mut report).await?.run(None).await
     };
-    let mut report = lease.hold_during(copy).await?;
+    if let Err(error) = lease.hold_during(work).await {
+        report.note_failure(&error);
+    }
     if !report.errors.is_empty() {
         for (day, unarchived_since) in ended_days(&connection).await? {
             if unarchived_since.is_some() {
@@ -73,11 +117,32 @@ pub async fn finish(
 
 /// See [`unarchived::ended_days`].
 async fn ended_days(connection: &StoreConnection) -> Result<BTreeMap<Bucket, Option<i64>>, StoreError> {
+    Ok(unarchived::ended_days(&load_manifests(connection).await?, time::now()))
+}
+
+/// A store without any claims nothing, as it may be there only to read another store's archive.
+fn has_ended_days(manifests: &[Arc<Manifest>]) -> bool {
+    let now = time::now();
+    manifests.iter().flat_map(|manifest| manifest.segments()).any(|segment| segment.header.day().end() <= now)
+}
+
+async fn load_manifests(connection: &StoreConnection) -> Result<Vec<Arc<Manifest>>, StoreError> {
     let mut manifests = Vec::new();
     for partition in connection.keys.partitions() {
         manifests.push(segments::load(connection, partition).await?);
     }
-    Ok(unarchived::ended_days(&manifests, time::now()))
+    Ok(manifests)
+}
+
+async fn commit(lease: &Lease<'_>, upload: Upload, report: &mut Report) -> Result<(), ArchiveJobError> {
+    // If the lease is still ours, any next holder starts later, and so finds this upload and aborts it.
+    if let Err(error) = lease.renew().await {
+        _ = upload.abort().await;
+        return Err(error.into());
+    }
+    report.bytes_written += upload.commit().await?;
+    report.files_written += 1;
+    Ok(())
 }
 
 /// Keeps the day's unarchived points as if the day ended an hour from now, up to `archive.max_hold`.
@@ -86,8 +151,6 @@ async fn hold(connection: &Arc<StoreConnection>, day: Bucket) -> Result<(), Stor
     Box::pin(unarchived::hold(connection, day, extra)).await
 }
 
-/// A damaged file fails only its own day. Any other error would fail the later days too, so it ends the run.
-///
 /// With `every_series`, it also compares the series that are on record as archived.
 async fn copy_days(
     connection: &Arc<StoreConnection>,
@@ -95,23 +158,17 @@ async fn copy_days(
     archive: &Archive,
     days: &[Bucket],
     every_series: bool,
+    report: &mut Report,
     progress: &dyn Fn(usize, usize),
-) -> Report {
-    let mut report = Report::default();
+) -> Result<(), ArchiveJobError> {
     for (index, &day) in days.iter().enumerate() {
-        let copy = async {
-            // The archive is claimed anew for each day, as another store may take it over at any time.
-            owner::claim(connection, archive).await?;
-            let pass = unarchived::Pass::begin(connection.clone(), day, every_series).await?;
-            copy::copy_day(lease, archive, &pass, &mut report).await
-        };
-        if let Err(error) = Box::pin(copy).await {
-            report.errors.push(format!("cannot archive {}: {error}", day.date()));
-            if !matches!(error, ArchiveJobError::Archive(ArchiveError::Damaged { .. })) {
-                break;
-            }
-        }
+        // The archive is claimed anew for each day, as another store may take it over at any time.
+        owner::claim(connection, archive).await?;
+        let catalog = Upkeep::begin(connection, lease, archive, report).await?.catalog;
+        let pass = unarchived::Pass::begin(connection.clone(), day, every_series).await?;
+        let copied = Box::pin(copy::copy_day(lease, &catalog, &pass, report)).await;
+        report.note_damage(copied, || format!("cannot archive {}", day.date()))?;
         progress(index + 1, days.len());
     }
-    report
+    Ok(())
 }

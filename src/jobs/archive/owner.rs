@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::ArchiveJobError;
-use crate::archive::{Archive, ArchiveError, CurrentArchive};
+use crate::archive::{Archive, ArchiveError, CurrentArchive, Owner};
 use crate::client::StoreError;
 use crate::config::Config;
+use crate::model::time;
 use crate::storage::{Policy, Store, StoreConnection, StoreConnector, meta};
 use crate::telemetry::Metrics;
 
@@ -27,9 +28,9 @@ pub async fn locate(
     let Some(archive) = current.of(&policy)? else { return Ok(None) };
     let has_moved = policy.archive.as_ref().map(|archive| &archive.url) != recorded_url.as_ref();
     if take_over {
-        archive.take_over(&policy.id).await?;
+        self::take_over(&connection, &archive).await?;
     } else if has_moved {
-        archive.claim(&policy.id).await?;
+        claim(&connection, &archive).await?;
     }
     if take_over || has_moved {
         meta::amend(&connection, &|policy| policy.locate_archive(config)).await?;
@@ -38,9 +39,34 @@ pub async fn locate(
     Ok(Some(archive))
 }
 
-/// Fails unless this store may write to the archive.
+/// Fails unless this store may write to the archive. If the archive has no owner, this store becomes its owner.
 pub(super) async fn claim(connection: &StoreConnection, archive: &Archive) -> Result<(), ArchiveJobError> {
-    archive.claim(&connection.store.policy().id).await?;
+    let policy = connection.store.policy();
+    let marker = archive.marker().await?;
+    let is_on_record = policy.archive.as_ref().is_some_and(|archive| archive.has_marker);
+    match Owner::of(marker.as_ref(), &policy) {
+        Owner::AnotherStore => Err(archive.not_ours().into()),
+        Owner::ThisStore if is_on_record => {
+            if marker.and_then(|marker| marker.policy).as_ref() != Some(&policy) {
+                archive.put_marker(&policy).await?;
+            }
+            Ok(())
+        }
+        Owner::ThisStore | Owner::Nobody => take_over(connection, archive).await,
+    }
+}
+
+async fn take_over(connection: &StoreConnection, archive: &Archive) -> Result<(), ArchiveJobError> {
+    let earlier = archive.recorded_policy().await?;
+    if earlier.is_some() || archive.has_days().await? {
+        meta::amend(connection, &|policy| policy.inherit(earlier.as_ref(), time::now())).await?;
+    }
+    let policy = connection.store.policy();
+    archive.put_marker(&policy).await?;
+    // If two stores claim the archive at once, the later marker wins.
+    if Owner::of(archive.marker().await?.as_ref(), &policy) != Owner::ThisStore {
+        return Err(archive.not_ours().into());
+    }
     Ok(record_marker(connection).await?)
 }
 

@@ -9,7 +9,7 @@ use super::evaluation::{Evaluation, wrong_type};
 use super::run::Run;
 use super::values::{ABSENT, Steps, Values};
 use super::vector::Vector;
-use crate::model::time::MILLISECOND;
+use crate::model::time::{DAY, MILLISECOND};
 use crate::model::{Floats, excerpt, time};
 use crate::promql::LabelSet;
 use crate::promql::ast::{At, Expr, Node, Selector, Shift};
@@ -17,7 +17,7 @@ use crate::promql::duration::QueryTimes;
 use crate::promql::ranges::{RangeFunction, Step, Sweep};
 use crate::promql::samples::{Samples, is_stale};
 use crate::query::QueryError;
-use crate::query::column_reader::{self, to_nanoseconds};
+use crate::query::column_reader::{self, Need, to_nanoseconds};
 use crate::query::columns::Selected;
 use crate::query::warnings::Warning;
 
@@ -120,7 +120,7 @@ impl Evaluation<'_> {
         let Selected { scan, columns, labels, charge: _charge } = self.select(selector, &range).await?;
         let mut all = Vec::new();
         for (column, labels) in columns.iter().zip(labels) {
-            let (samples, _) = column_reader::read(&scan, column, &range, &self.run.budget).await?;
+            let (samples, _) = column_reader::read(&scan, column, &range, Need::EVERY_SAMPLE, &self.run.budget).await?;
             let mut floats = Floats::new(&self.run.budget);
             for (time, value) in samples.floats.iter().filter(|(time, value)| span.contains(time) && !is_stale(*value))
             {
@@ -139,7 +139,15 @@ impl Evaluation<'_> {
         let range = to_nanoseconds(&reducer.ranges.span());
         let selected = self.select(selector, &range).await?;
         let step_count = reducer.ranges.steps.count;
-        Ok(Vector::stored(selected, range, step_count, Box::new(move |samples| reducer.reduce(samples)), &self.run))
+        let need = reducer.need().for_columns(&selected.columns);
+        Ok(Vector::stored(
+            selected,
+            range,
+            need,
+            step_count,
+            Box::new(move |samples| reducer.reduce(samples)),
+            &self.run,
+        ))
     }
 
     async fn select(&self, selector: &Selector, range: &RangeInclusive<i64>) -> Result<Selected, QueryError> {
@@ -195,6 +203,20 @@ impl Evaluation<'_> {
 }
 
 impl Reducer {
+    fn need(&self) -> Need {
+        let Ranges { ends, width, .. } = self.ranges;
+        let between_ends = if ends.count > 1 { ends.length } else { 0 };
+        // Only the end of a lookback counts, because the last sample before it is all that is wanted.
+        let counted_width = if self.function.sees_staleness() { 0 } else { width };
+        let spans = [ends.start, between_ends, counted_width];
+        let alignment = spans.into_iter().fold(DAY / MILLISECOND, greatest_common_divisor) * MILLISECOND;
+        Need {
+            function: self.function,
+            alignment: if self.function.needs_only_totals() { alignment } else { 1 },
+            tolerance: between_ends.max(counted_width).saturating_mul(MILLISECOND),
+        }
+    }
+
     fn reduce(&self, mut samples: Samples) -> Result<Values, QueryError> {
         let Ranges { steps, ends, width } = self.ranges;
         if !self.function.sees_staleness() {
@@ -226,6 +248,10 @@ impl Reducer {
         }
         Ok(values)
     }
+}
+
+fn greatest_common_divisor(one: i64, other: i64) -> i64 {
+    if other == 0 { one.abs() } else { greatest_common_divisor(other, one % other) }
 }
 
 fn warn_if_approximate(run: &Run, rollup_step: Option<i64>) {

@@ -12,9 +12,10 @@ use super::values::{ABSENT, Values, is_present};
 use crate::model::{Charge, OverBudget};
 use crate::promql::LabelSet;
 use crate::promql::samples::Samples;
+use crate::query::QueryError;
+use crate::query::column_reader::{self, Need};
 use crate::query::columns::{Column, Selected};
 use crate::query::scan::Scan;
-use crate::query::{QueryError, column_reader};
 use crate::storage::Pace;
 
 /// This many batches are worked on at once. It is more than most machines have cores, as some wait for Redis.
@@ -55,6 +56,7 @@ struct Stored {
     columns: Vec<Column>,
     /// In nanoseconds.
     range: RangeInclusive<i64>,
+    need: Need,
     reduce: Reduce,
     series_per_batch: usize,
     batches_at_once: usize,
@@ -94,6 +96,7 @@ impl Vector {
     pub fn stored(
         selected: Selected,
         range: RangeInclusive<i64>,
+        need: Need,
         steps: usize,
         reduce: Reduce,
         run: &Arc<Run>,
@@ -103,7 +106,7 @@ impl Vector {
         let series_per_batch = columns.len().div_ceil(BATCHES_AT_ONCE).min(most).max(1);
         let days = columns.iter().map(|column| column.found.days.len()).fold(1, usize::max);
         let batches_at_once = (DAYS_AT_ONCE / days).clamp(2, BATCHES_AT_ONCE);
-        let stored = Stored { scan, columns, range, reduce, series_per_batch, batches_at_once };
+        let stored = Stored { scan, columns, range, need, reduce, series_per_batch, batches_at_once };
         let source = Source::Stored(Box::new(stored));
         Self { labels, source, stages: Vec::new(), run: run.clone(), labels_charge: charge }
     }
@@ -241,10 +244,10 @@ impl Batches {
 
 impl Work {
     async fn compute(self: Arc<Self>, indexes: Range<usize>) -> Result<Computed, QueryError> {
-        let Stored { scan, columns, range, reduce, .. } = &*self.stored;
+        let Stored { scan, columns, range, need, reduce, .. } = &*self.stored;
         let mut batch = Vec::with_capacity(indexes.len());
         for index in indexes {
-            let (samples, _charge) = column_reader::read(scan, &columns[index], range, &self.run.budget).await?;
+            let (samples, _charge) = column_reader::read(scan, &columns[index], range, *need, &self.run.budget).await?;
             if !samples.floats.is_empty() {
                 batch.push((index, apply(&self.stages, index, reduce(samples)?, &self.run)?));
             }

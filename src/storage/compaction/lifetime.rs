@@ -19,6 +19,16 @@ pub fn until(policy: &Policy, content: Content, bucket: Bucket) -> Option<i64> {
     }
 }
 
+/// Whether the policy still keeps the day's windows of `step`.
+pub fn keeps_tier(policy: &Policy, step: i64, day: Bucket, now: i64) -> bool {
+    until(policy, Content::Windows(step), day).is_some_and(|until| until > now / SECOND)
+}
+
+/// When the archive's raw points of a day expire, in Unix seconds. `None` if they never do.
+pub fn archived_until(policy: &Policy, day: Bucket) -> Option<i64> {
+    policy.archive_retention_of(day).map(|retention| keys::last_expiry(day, retention))
+}
+
 pub fn tier_until(day: Bucket, tier: Tier) -> i64 {
     keys::segment_expiry(day, tier.retention)
 }

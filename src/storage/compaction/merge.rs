@@ -8,7 +8,7 @@ use crate::codec::segment::{ChunkPlace, Header};
 use crate::model::{Cell, sort_and_dedup};
 use crate::storage::pace::Pace;
 use crate::storage::segments::{
-    Change, Column, ColumnChunks, PageCache, ReadError, Segment, SegmentReader, SegmentWriter, Union,
+    Change, Column, ColumnChunks, PageCache, ReadError, RedisReader, Segment, SegmentWriter, Union,
 };
 
 /// `inputs` are neighbours in one stack, oldest first.
@@ -70,7 +70,7 @@ async fn rewrite(
         pace.yield_if_due().await;
     }
     for segment in inputs {
-        change.remove(segment);
+        change.retire(segment);
     }
     if writer.builder.chunks() == 0 {
         return Ok(());
@@ -85,14 +85,14 @@ pub struct MergedCells<'a> {
 }
 
 struct Source<'a> {
-    reader: &'a SegmentReader<'a>,
+    reader: &'a RedisReader<'a>,
     unread: &'a [ChunkPlace],
     /// What is left of the last chunk that was read.
     cells: Vec<Cell>,
 }
 
 impl<'a> MergedCells<'a> {
-    pub fn new(readers: &'a [SegmentReader<'a>], parts: &'a [ColumnChunks]) -> Self {
+    pub fn new(readers: &'a [RedisReader<'a>], parts: &'a [ColumnChunks]) -> Self {
         let source =
             |part: &'a ColumnChunks| Source { reader: &readers[part.reader], unread: &part.chunks, cells: Vec::new() };
         Self { sources: parts.iter().map(source).collect() }

@@ -82,6 +82,7 @@ async fn tidy(change: &Change<'_>, tidying: &schedule::Tidying) -> Result<(), St
     }
     for &day in &tidying.forgotten_days {
         change.set_archived(day, None);
+        change.set_whole(day, None);
     }
     Ok(())
 }

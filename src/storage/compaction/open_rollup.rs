@@ -16,7 +16,7 @@ use crate::storage::connection::StoreConnection;
 use crate::storage::journal::Appender;
 use crate::storage::open;
 use crate::storage::partial_read::Amount;
-use crate::storage::segments::{Column, ReadError, Union};
+use crate::storage::segments::{Column, InRedis, ReadError, Union};
 
 const POINTS_PER_READ: usize = 32 * 1024;
 /// About 40 MiB. A series that has more windows is read several times, for some of its fields each time.
@@ -29,7 +29,7 @@ type FieldWindows = BTreeMap<String, Vec<Vec<Window>>>;
 /// The first `listings` of the union's segments are listings, and the others are tiers.
 pub async fn from_buckets(
     connection: &StoreConnection,
-    union: &mut Union<'_>,
+    union: &mut Union<InRedis<'_>>,
     listings: usize,
     tiers: &mut TierWriters<'_>,
     is_paced: bool,
@@ -60,7 +60,7 @@ pub async fn from_buckets(
 
 /// From the start of the first hour that is listed for a series to the end of the last. `None` if none is.
 async fn changed_hours(
-    union: &Union<'_>,
+    union: &Union<InRedis<'_>>,
     listings: usize,
     columns: &[Column],
 ) -> Result<Option<RangeInclusive<i64>>, ReadError> {
@@ -75,7 +75,7 @@ async fn changed_hours(
 
 async fn roll_up_series(
     connection: &StoreConnection,
-    union: &Union<'_>,
+    union: &Union<InRedis<'_>>,
     tiers: &mut TierWriters<'_>,
     series: &Series,
     columns: &[Column],

@@ -9,7 +9,7 @@ use super::{Done, open_rollup};
 use crate::codec::segment::Content;
 use crate::model::{Value, add_cells};
 use crate::storage::pace::Pace;
-use crate::storage::segments::{Change, Manifest, PageCache, ReadError, Segment, Union};
+use crate::storage::segments::{Change, InRedis, Manifest, PageCache, ReadError, Segment, Union};
 
 /// A column with more samples than this in a day is always kept as windows.
 const MAX_KEPT_SAMPLES: usize = 100_000;
@@ -49,13 +49,13 @@ pub async fn roll_up(
 
 /// The first `raw_inputs` of the union's segments are samples. Returns the number of series that had changed.
 async fn from_samples(
-    union: &mut Union<'_>,
+    union: &mut Union<InRedis<'_>>,
     raw_inputs: usize,
     plan: &RollUp,
     tiers: &mut TierWriters<'_>,
 ) -> Result<usize, ReadError> {
     let is_changed = |segment: &Segment| plan.changed.iter().any(|changed| changed.id == segment.id);
-    let changed_readers = Vec::from_iter(union.readers.iter().map(|reader| is_changed(&reader.segment)));
+    let changed_readers = Vec::from_iter(union.readers.iter().map(|reader| is_changed(&reader.source.segment)));
     let steps = tiers.raw_steps();
     let mut series_count = 0;
     let mut last_series = String::new();

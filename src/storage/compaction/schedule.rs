@@ -100,8 +100,11 @@ impl Step {
     }
 }
 
-/// How long a day's samples take room in Redis: the tiers that are made only after their retention keep them.
+/// How long a day's samples take room in Redis. Without an archive, the tiers that are made late keep them.
 pub fn life_of_samples(policy: &Policy, day: Bucket) -> i64 {
+    if policy.archive.is_some() {
+        return policy.raw_of(day);
+    }
     let tiers = policy.tiers_of(day);
     let late_tiers = tiers.all().iter().filter(|tier| is_made_late(tier.step));
     late_tiers.map(|tier| tier.retention).fold(policy.raw_of(day), i64::max)
@@ -158,8 +161,13 @@ impl Schedule<'_> {
         tidying
             .removed_journals
             .extend(damaged.map(|(&sequence, _)| sequence).filter(|&sequence| has_expired(sequence)));
-        let is_useless = |day: &&Bucket| self.policy.archive.is_none() || self.manifest.raw_of(**day).next().is_none();
-        tidying.forgotten_days.extend(self.manifest.archived.keys().filter(is_useless));
+        let is_useless = |day: &&Bucket| {
+            let has_expired = day.end().saturating_add(journal_life) < self.now;
+            self.policy.archive.is_none() || (has_expired && self.manifest.raw_of(**day).next().is_none())
+        };
+        tidying
+            .forgotten_days
+            .extend(self.manifest.archived.keys().chain(self.manifest.whole.keys()).filter(is_useless));
 
         let Tidying { updated, removed, removed_journals, forgotten_days } = &tidying;
         let changes = updated.len() + removed.len() + removed_journals.len() + forgotten_days.len();
@@ -179,15 +187,13 @@ impl Schedule<'_> {
         let mut expiry = until;
         // A damaged segment never reaches a tier or the archive, so the others must not wait for that.
         let Some(newest) = stack.iter().rfind(|segment| !segment.is_damaged) else { return (until, until) };
+        if self.policy.archive.is_some() {
+            return (until, lifetime::first_expiry(self.policy, header.content, header.bucket(), until));
+        }
         for &tier in self.policy.tiers_of(header.day()).all() {
             if self.manifest.rolled_up(header.day(), tier.step) < Some(newest.header.sequence) {
                 expiry = expiry.max(lifetime::tier_until(header.day(), tier));
             }
-        }
-        if self.policy.archive.is_some() && self.manifest.is_unarchived(newest) {
-            // Samples that have outlasted an outage are not dropped before the archive has had its chance.
-            let held_until = by_policy.unwrap_or(until) + self.policy.longest_hold() / SECOND;
-            expiry = expiry.max(newest.expiry.min(held_until));
         }
         (until, expiry)
     }
@@ -196,7 +202,8 @@ impl Schedule<'_> {
         let raw = Vec::from_iter(self.manifest.raw_of(day).cloned());
         let samples = raw.iter().filter(|segment| segment.header.content == Content::Samples);
         let overdue_at = samples.map(|segment| segment.header.until.saturating_mul(SECOND)).min().unwrap_or(i64::MAX);
-        let is_overdue = overdue_at <= self.now;
+        // With an archive, samples stay until their day moves there, and their last tiers are made on the way.
+        let is_overdue = overdue_at <= self.now && self.policy.archive.is_none();
         let has_listing = raw.iter().any(|segment| segment.header.content == Content::Listing);
         let newest = raw.iter().map(|segment| segment.header.sequence).max()?;
 

@@ -12,7 +12,7 @@ use crate::codec::segment::{Content, Header};
 use crate::config::Tier;
 use crate::model::time::{self, Bucket};
 use crate::model::{Cell, Window, add_summaries, update_field};
-use crate::storage::segments::{Change, ColumnChunks, Manifest, ReadError, Segment, SegmentReader, SegmentWriter};
+use crate::storage::segments::{Change, ColumnChunks, Manifest, ReadError, RedisReader, Segment, SegmentWriter};
 
 pub struct TierWriters<'a> {
     day: Bucket,
@@ -69,7 +69,7 @@ impl<'a> TierWriters<'a> {
     pub async fn add(
         &mut self,
         fresh: Fresh<'_>,
-        readers: &[SegmentReader<'_>],
+        readers: &[RedisReader<'_>],
         parts: &[ColumnChunks],
     ) -> Result<(), ReadError> {
         let mut from_raw = fresh.windows.into_iter();
@@ -82,7 +82,7 @@ impl<'a> TierWriters<'a> {
                 None => windows = from_raw.next().unwrap_or_default(),
             }
             let stored =
-                parts.iter().rfind(|part| readers[part.reader].segment.header.content == Content::Windows(step));
+                parts.iter().rfind(|part| readers[part.reader].source.segment.header.content == Content::Windows(step));
             if let Some(stored) = stored {
                 let recomputed =
                     std::mem::replace(&mut windows, readers[stored.reader].windows(&stored.chunks, step).await?);

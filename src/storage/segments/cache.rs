@@ -32,6 +32,12 @@ impl PageCache {
         Self::new(32 << 20)
     }
 
+    /// For all the queries of a daemon that read the archive's rollups.
+    pub fn for_archive() -> Self {
+        // The pages are larger, and a cache that expects few is not split.
+        Self(Cache::with_weighter(32, 64 << 20, ByBytes))
+    }
+
     /// For one pass over some segments, which would push the pages that queries need out of theirs.
     pub fn for_one_pass() -> Self {
         Self::new(8 << 20)
@@ -43,8 +49,22 @@ impl PageCache {
     }
 
     #[inline]
-    pub(super) fn get<T: Any + Send + Sync>(&self, segment: u64, offset: u64) -> Option<Arc<T>> {
+    pub fn get<T: Any + Send + Sync>(&self, segment: u64, offset: u64) -> Option<Arc<T>> {
         self.0.get(&(segment, offset))?.page.downcast().ok()
+    }
+
+    /// All who ask for a missing page at the same time wait for one `load`, which returns the page and its weight.
+    ///
+    /// Returns `None` if a page of another type is cached in that place.
+    pub async fn get_or_load<T: Any + Send + Sync, E>(
+        &self,
+        segment: u64,
+        offset: u64,
+        load: impl Future<Output = Result<(T, usize), E>>,
+    ) -> Result<Option<Arc<T>>, E> {
+        let load = async { load.await.map(|(page, bytes)| Cached { page: Arc::new(page), bytes }) };
+        let cached = self.0.get_or_insert_async(&(segment, offset), load).await?;
+        Ok(cached.page.downcast().ok())
     }
 
     pub(super) fn insert<T: Any + Send + Sync>(&self, segment: u64, offset: u64, page: T, bytes: usize) -> Arc<T> {

@@ -60,7 +60,16 @@ impl<'a> Change<'a> {
         self.list(new);
     }
 
+    /// Removes a segment, whose data Redis then no longer has.
     pub fn remove(&self, segment: &Segment) {
+        self.retire(segment);
+        if segment.header.content.is_raw() {
+            self.set_whole(segment.header.day(), None);
+        }
+    }
+
+    /// Removes a segment whose data is in one that this change adds.
+    pub fn retire(&self, segment: &Segment) {
         self.require(segment);
         self.step("delete", segment.field(), "");
         for (key, _) in segment.slices(&self.connection.keys) {
@@ -122,9 +131,23 @@ impl<'a> Change<'a> {
 
     /// Records how far the archive has a day, or with `None` that it may have nothing of it.
     pub fn set_archived(&self, day: Bucket, sequence: Option<u64>) {
-        match sequence {
-            Some(sequence) => self.step("set", format!("archived:{day}"), sequence),
-            None => self.step("delete", format!("archived:{day}"), ""),
+        self.set_or_delete(format!("archived:{day}"), sequence);
+    }
+
+    /// Records that Redis has all the archive's `values` of a day, or with `None` that it may not.
+    pub fn set_whole(&self, day: Bucket, values: Option<u64>) {
+        self.set_or_delete(format!("whole:{day}"), values);
+    }
+
+    /// Gives the manifest a new version, even if nothing else changes.
+    pub async fn announce(connection: &'a StoreConnection, partition: Partition) -> Result<(), StoreError> {
+        Self::new(connection, partition).commit().await.map(drop)
+    }
+
+    fn set_or_delete(&self, field: String, value: Option<u64>) {
+        match value {
+            Some(value) => self.step("set", field, value),
+            None => self.step("delete", field, ""),
         }
     }
 

@@ -4,11 +4,8 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
-use super::cache::PageCache;
-use super::reader::{ReadError, SegmentReader};
-use super::segment::Segment;
+use super::reader::{SegmentReader, Source};
 use crate::codec::segment::{ChunkPlace, NamePage};
-use crate::storage::connection::StoreConnection;
 
 /// One field of one series.
 pub struct Column {
@@ -24,8 +21,8 @@ pub struct ColumnChunks {
     pub chunks: Vec<ChunkPlace>,
 }
 
-pub struct Union<'a> {
-    pub readers: Vec<SegmentReader<'a>>,
+pub struct Union<S> {
+    pub readers: Vec<SegmentReader<S>>,
     /// Where each reader that has more stands. The lowest is on top.
     positions: BinaryHeap<Reverse<Position>>,
 }
@@ -37,28 +34,26 @@ struct Position {
     index: usize,
 }
 
-impl<'a> Union<'a> {
+impl<S: Source> Union<S> {
     /// Starts at the series `first`, or at the next one after it.
-    pub async fn open(
-        connection: &'a StoreConnection,
-        cache: &'a PageCache,
-        segments: &[Arc<Segment>],
-        first: &str,
-    ) -> Result<Self, ReadError> {
-        let mut union = Self { readers: Vec::new(), positions: BinaryHeap::new() };
-        for (number, segment) in segments.iter().enumerate() {
-            let reader = SegmentReader::open(connection, cache, segment).await?;
+    pub async fn new(readers: Vec<SegmentReader<S>>, first: &str) -> Result<Self, S::Error> {
+        let mut positions = BinaryHeap::new();
+        for (number, reader) in readers.iter().enumerate() {
             let page_index = reader.directory.first_page_from(first);
             if let Some(page) = reader.name_page(page_index).await? {
                 let position = Position { reader: number, page_index, index: page.first_from(first), page };
-                union.positions.extend(position.or_next_page(&reader).await?.map(Reverse));
+                positions.extend(position.or_next_chunk(reader).await?.map(Reverse));
             }
-            union.readers.push(reader);
         }
-        Ok(union)
+        Ok(Self { readers, positions })
     }
 
-    pub async fn next(&mut self) -> Result<Option<Column>, ReadError> {
+    /// The series of the next column.
+    pub fn peek(&self) -> Option<&str> {
+        self.positions.peek().map(|Reverse(lowest)| lowest.rank().0)
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Column>, S::Error> {
         let Some(Reverse(lowest)) = self.positions.peek() else { return Ok(None) };
         let (series, field, _) = lowest.rank();
         let mut column = Column { series: series.into(), field: field.into(), parts: Vec::new() };
@@ -72,15 +67,15 @@ impl<'a> Union<'a> {
             }
             position.index += 1;
             let reader = &self.readers[position.reader];
-            self.positions.extend(position.or_next_page(reader).await?.map(Reverse));
+            self.positions.extend(position.or_next_chunk(reader).await?.map(Reverse));
         }
         Ok(Some(column))
     }
 
     /// All the columns of the next series. The list is empty at the end.
-    pub async fn next_series(&mut self) -> Result<Vec<Column>, ReadError> {
+    pub async fn next_series(&mut self) -> Result<Vec<Column>, S::Error> {
         let mut columns = Vec::from_iter(self.next().await?);
-        while self.positions.peek().is_some_and(|Reverse(lowest)| lowest.rank().0 == columns[0].series) {
+        while self.peek().is_some_and(|next| next == columns[0].series) {
             columns.extend(self.next().await?);
         }
         Ok(columns)
@@ -98,13 +93,18 @@ impl Position {
         series == column.series && field == column.field
     }
 
-    /// Moves on if it is at the end of its page. `None` at the end of the segment.
-    async fn or_next_page(mut self, reader: &SegmentReader<'_>) -> Result<Option<Self>, ReadError> {
-        while self.index >= self.page.len() {
-            let Some(page) = reader.name_page(self.page_index + 1).await? else { return Ok(None) };
-            self = Self { page_index: self.page_index + 1, page, index: 0, ..self };
+    /// Moves on unless it is at a chunk that the reader sees. `None` at the end of the segment.
+    async fn or_next_chunk<S: Source>(mut self, reader: &SegmentReader<S>) -> Result<Option<Self>, S::Error> {
+        loop {
+            if self.index >= self.page.len() {
+                let Some(page) = reader.name_page(self.page_index + 1).await? else { return Ok(None) };
+                self = Self { page_index: self.page_index + 1, page, index: 0, ..self };
+            } else if reader.source.day_of(self.page.place(self.index)).is_none() {
+                self.index += 1;
+            } else {
+                return Ok(Some(self));
+            }
         }
-        Ok(Some(self))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::storage::keys::Partition;
 #[derive(Debug, Default)]
 pub struct Manifest {
     /// A random text that changes with each commit.
-    pub(super) version: String,
+    pub version: String,
     /// False if Redis has lost the manifest, and its keys have not yet been searched for.
     pub(super) is_complete: bool,
     /// The highest sequence number that has been given out.
@@ -27,6 +27,8 @@ pub struct Manifest {
     pub sealed: BTreeMap<u64, SealedJournal>,
     /// For each day, the sequence number up to which the archive has its points.
     pub archived: BTreeMap<Bucket, u64>,
+    /// The days of which the partition has all that the archive has. Each has the archive's number of values that day.
+    pub whole: BTreeMap<Bucket, u64>,
     /// The number of segments that this version cannot read the record of. They are left as they are.
     pub unknown: usize,
 }
@@ -54,6 +56,7 @@ impl Manifest {
                     manifest.sealed.extend(sequence.parse().ok().zip(serde_json::from_str(&value).ok()));
                 }
                 ("archived", day) => manifest.archived.extend(Bucket::parse_day(day).zip(value.parse().ok())),
+                ("whole", day) => manifest.whole.extend(Bucket::parse_day(day).zip(value.parse().ok())),
                 _ => {}
             }
         }

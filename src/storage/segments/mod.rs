@@ -6,18 +6,22 @@
 mod cache;
 mod change;
 mod columns;
+mod in_redis;
 mod load;
 mod manifest;
 mod reader;
 mod recover;
 mod segment;
+mod windows;
 mod writer;
 
 pub use cache::PageCache;
 pub use change::Change;
 pub use columns::{Column, ColumnChunks, Union};
+pub use in_redis::{InRedis, ReadError, RedisReader};
 pub use load::{KnownManifests, inspect, load, recorded_policy};
 pub use manifest::{Manifest, SealedJournal};
-pub use reader::{ReadError, SegmentReader};
+pub use reader::{SegmentReader, Source};
 pub use segment::Segment;
+pub use windows::WindowRead;
 pub use writer::SegmentWriter;

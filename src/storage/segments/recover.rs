@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use redis::pipe;
 
-use super::reader::read_slices;
+use super::in_redis::read_slices;
 use super::segment::{DRAFT_SECONDS, SLICE_BYTES, Segment};
 use crate::client::{Cursor, StoreError};
 use crate::codec::segment::{Directory, FOOTER_BYTES};

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use redis::Script;
 
 use super::change::Change;
-use super::reader::{ReadError, SegmentReader};
+use super::in_redis::{ReadError, RedisReader};
 use super::segment::{DRAFT_SECONDS, SLICE_BYTES, Segment};
 use crate::client::{Purpose, StoreError};
 use crate::codec::segment::{Builder, ChunkPlace, Directory, Header};
@@ -42,7 +42,7 @@ impl<'a> SegmentWriter<'a> {
         &mut self,
         series: &str,
         field: &str,
-        reader: &SegmentReader<'_>,
+        reader: &RedisReader<'_>,
         chunks: &[ChunkPlace],
     ) -> Result<(), ReadError> {
         for &place in chunks {

@@ -16,7 +16,8 @@ use crate::storage::keyspace::catalog::Catalog;
 use crate::storage::keyspace::kinds::{Kind, RAW_STEP};
 use crate::storage::keyspace::scan::Scan;
 use crate::storage::open::names::{self, Entries};
-use crate::storage::policy::{Policy, Retention};
+use crate::storage::policy::Policy;
+use crate::storage::retention::Retention;
 
 /// The keys to sample on each primary. SCAN returns them in no order, so this many include some of every tier and of
 /// the newest bucket.
@@ -182,6 +183,6 @@ impl Sample {
         let tiers =
             Vec::from_iter(self.0.range(RAW_STEP + 1..).map(|(&step, seen)| Tier { step, retention: pick(seen) }));
         let rollups = if tiers.is_empty() { settings.rollups.clone() } else { Tiers::new(tiers) };
-        Retention { raw, rollups }
+        Retention { raw, rollups, archive: None }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use super::points::rows_within;
 use super::{PartitionView, View};
 use crate::client::StoreError;
+use crate::codec::journal::rows_within;
 use crate::codec::segment::Content;
 use crate::model::time::{Bucket, overlap};
 use crate::model::{Floats, SAMPLE_FIELD, Series};

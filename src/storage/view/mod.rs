@@ -3,8 +3,6 @@
 //! It holds the rows that the journals had, and reads everything else as it is asked. If a job replaces a segment
 //! meanwhile, it goes on with the new manifest. If a segment is really lost, it goes on without, and says so.
 
-mod columns;
-mod filter;
 mod find;
 mod floats;
 mod newest;
@@ -12,8 +10,6 @@ mod part;
 mod points;
 mod windows;
 
-pub use columns::VisitColumn;
-pub use find::{Found, Names};
 pub use floats::ColumnRange;
 pub use points::{Age, ReadRequest};
 
@@ -29,15 +25,14 @@ use super::connection::StoreConnection;
 use super::journal::StoredBlock;
 use super::keys::Partition;
 use super::pace::Pace;
-use super::segments::{self, Manifest, ReadError, Segment, SegmentReader};
+use super::search::{ColumnFilter, QuickFilter};
+use super::segments::{self, Manifest, ReadError, RedisReader, Segment};
 use crate::client::StoreError;
 use crate::codec::block::RowKind;
 use crate::codec::journal::{SortedRows, Sorter};
 use crate::codec::segment::Content;
 use crate::model::time::{self, Bucket, DAY, MILLISECOND};
 use crate::model::{ColumnSelector, Selector, Series};
-use columns::ColumnFilter;
-use filter::QuickFilter;
 
 /// A store with many lost keys would otherwise give an answer thousands of warnings.
 const MAX_PROBLEMS: usize = 10;
@@ -50,6 +45,8 @@ pub struct View {
     /// In the order of their partitions.
     parts: Vec<PartitionView>,
     problems: Mutex<BTreeSet<String>>,
+    /// It stays locked while a manifest is replaced, so no read can see the new one and then the old count.
+    reloads: Mutex<u64>,
 }
 
 struct PartitionView {
@@ -126,6 +123,31 @@ impl View {
         self.parts.iter().find(|part| part.partition == partition).map(PartitionView::manifest).unwrap_or_default()
     }
 
+    /// A count that rises whenever it goes on with a new manifest. Data may then have left it for the archive.
+    pub fn reloads(&self) -> u64 {
+        *self.reloads.lock()
+    }
+
+    /// A text that changes with each change to any of its manifests.
+    pub fn version(&self) -> String {
+        self.parts.iter().map(|part| part.manifest().version.clone()).collect()
+    }
+
+    /// Its days of which Redis is known to have all that the archive has.
+    pub fn whole_days(&self) -> BTreeSet<Bucket> {
+        let Some(first) = self.parts.first().filter(|_| self.connection.store.is_packed()) else {
+            return BTreeSet::new();
+        };
+        let is_whole_in = |part: &PartitionView, day: Bucket| {
+            let manifest = part.manifest();
+            let raw = || manifest.on_days(&day.range()).filter(|segment| segment.header.content.is_raw());
+            manifest.whole.contains_key(&day) && self.readable(part, manifest.raw_of(day)).len() == raw().count()
+        };
+        let mut days = BTreeSet::from_iter(first.manifest().whole.keys().copied());
+        days.retain(|&day| self.range.contains(&day.start) && self.parts.iter().all(|part| is_whole_in(part, day)));
+        days
+    }
+
     fn empty(connection: Arc<StoreConnection>, range: &RangeInclusive<i64>) -> Self {
         Self {
             connection,
@@ -133,6 +155,7 @@ impl View {
             now: time::now(),
             parts: Vec::new(),
             problems: Mutex::default(),
+            reloads: Mutex::default(),
         }
     }
 
@@ -258,8 +281,8 @@ impl View {
         all.filter(|segment| !segment.has_expired(self.now) && !unreadable.contains(&segment.id)).cloned().collect()
     }
 
-    async fn reader(&self, segment: &Arc<Segment>) -> Result<SegmentReader<'_>, ReadError> {
-        SegmentReader::open(&self.connection, self.connection.store.pages(), segment).await
+    async fn reader(&self, segment: &Arc<Segment>) -> Result<RedisReader<'_>, ReadError> {
+        RedisReader::open(&self.connection, self.connection.store.pages(), segment).await
     }
 
     /// Returns `None` if the read failed at a segment. It should then be made again, which will not meet that segment.
@@ -280,8 +303,10 @@ impl View {
             self.note_problem(error);
         }
         for part in self.parts.iter().filter(|part| part.partition == segment.partition) {
+            let mut reloads = self.reloads.lock();
             part.unreadable.lock().insert(segment.id);
             *part.manifest.lock() = manifest.clone();
+            *reloads += 1;
         }
         Ok(())
     }

@@ -1,11 +1,12 @@
 //! Finds the time of a series' newest point, at a cost that does not grow with its points.
 
-use super::{Found, PartitionView, View};
+use super::{PartitionView, View};
 use crate::client::StoreError;
 use crate::codec::segment::Content;
 use crate::model::Series;
 use crate::model::time::Bucket;
 use crate::storage::open;
+use crate::storage::search::Found;
 use crate::storage::segments::ReadError;
 
 impl View {

@@ -5,13 +5,13 @@ use std::ops::RangeInclusive;
 use super::part::PartBuilder;
 use super::{PartitionView, View};
 use crate::client::StoreError;
-use crate::codec::journal::RowPlace;
+use crate::codec::journal::rows_within;
 use crate::codec::segment::{ChunkPlace, Content};
 use crate::config::Layout;
 use crate::model::time::{Bucket, SECOND, overlap};
 use crate::model::{Columns, Series};
 use crate::storage::partial_read::{Amount, PartialRead};
-use crate::storage::segments::{ReadError, SegmentReader};
+use crate::storage::segments::{ReadError, RedisReader};
 use crate::storage::{keys, open};
 
 /// A journal's rows are decoded in runs of about this weight.
@@ -107,7 +107,12 @@ impl View {
     }
 
     fn is_overdue(&self, part: &PartitionView, bucket: Bucket) -> bool {
-        let by_policy = keys::segment_expiry(bucket, self.connection.store.policy().raw_of(bucket));
+        let policy = self.connection.store.policy();
+        if policy.archive.is_some() {
+            // Its samples are on their way to the archive, where they will be served too.
+            return false;
+        }
+        let by_policy = keys::segment_expiry(bucket, policy.raw_of(bucket));
         let has_ended = |until: i64| until <= self.now / SECOND;
         has_ended(by_policy)
             && self.stack(part, bucket, Content::Samples).iter().all(|segment| has_ended(segment.header.until))
@@ -161,7 +166,7 @@ impl View {
 
 async fn add_column(
     builder: &mut PartBuilder,
-    reader: &SegmentReader<'_>,
+    reader: &RedisReader<'_>,
     field: &str,
     chunks: &[ChunkPlace],
 ) -> Result<(), ReadError> {
@@ -173,9 +178,4 @@ async fn add_column(
         builder.add(Columns([(field.into(), reader.cells(chunk).await?)].into())).await;
     }
     Ok(())
-}
-
-pub(super) fn rows_within<'a>(rows: &'a [RowPlace], range: &RangeInclusive<i64>) -> &'a [RowPlace] {
-    let from_start = &rows[rows.partition_point(|row| row.time < *range.start())..];
-    &from_start[..from_start.partition_point(|row| row.time <= *range.end())]
 }

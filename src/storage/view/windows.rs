@@ -1,17 +1,14 @@
 //! Reads one series' stored rollups, and tells how far they are up to date.
 
-use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::points::rows_within;
 use super::{PartitionView, View};
 use crate::client::StoreError;
+use crate::codec::journal::rows_within;
 use crate::codec::segment::Content;
+use crate::model::Series;
 use crate::model::time::{Bucket, Width};
-use crate::model::{Series, Windows};
-use crate::storage::pace::Pace;
-use crate::storage::segments::{ReadError, Segment};
+use crate::storage::segments::{ReadError, Segment, WindowRead};
 
 impl View {
     /// The time from which the day's rollups may be behind its points. Call this before reading the rollups, or a job
@@ -39,24 +36,29 @@ impl View {
         }
     }
 
-    /// The stored windows of `step` that start in `range`, which is within one day, for `fields` or else for all fields.
-    ///
-    /// It stops at about `max_windows` over all fields, and then also returns the start of the first window left out.
-    pub async fn windows(
-        &self,
-        series: &Series,
-        step: i64,
-        range: &RangeInclusive<i64>,
-        fields: &[String],
-        max_windows: usize,
-    ) -> Result<(Windows, Option<i64>), StoreError> {
-        let Some(part) = self.part_of(series) else { return Ok(Default::default()) };
-        let day = Width::Day.bucket(*range.start());
+    /// Carries out `unread`, which has no windows yet.
+    pub async fn windows<'a>(&self, unread: &WindowRead<'a>) -> Result<WindowRead<'a>, StoreError> {
+        let Some(part) = self.part_of(unread.series) else { return Ok(unread.clone()) };
+        let day = Width::Day.bucket(*unread.range.start());
         loop {
-            let stack = self.stack(part, day, Content::Windows(step));
-            let mut read = WindowRead { step, range, fields, max_windows, windows: Windows::default(), rest: None };
-            if self.recover(self.add_windows(&mut read, series, &stack).await).await?.is_some() {
-                return Ok((read.windows, read.rest));
+            let stack = self.stack(part, day, Content::Windows(unread.step));
+            let mut read = unread.clone();
+            if self.recover(self.add_windows(&mut read, &stack).await).await?.is_some() {
+                return Ok(read);
+            }
+        }
+    }
+
+    /// Whether Redis has any points or rollups of the series on `day`.
+    pub async fn has_any(&self, series: &Series, day: Bucket) -> Result<bool, StoreError> {
+        let Some(part) = self.part_of(series) else { return Ok(false) };
+        if !rows_within(part.journal.of(series.text()), &day.range()).is_empty() {
+            return Ok(true);
+        }
+        loop {
+            let segments = self.readable(part, part.manifest().on_days(&day.range()));
+            if let Some(found) = self.recover(self.first_with(series, &segments).await).await? {
+                return Ok(found.is_some());
             }
         }
     }
@@ -91,60 +93,10 @@ impl View {
         Ok(None)
     }
 
-    async fn add_windows(
-        &self,
-        read: &mut WindowRead<'_>,
-        series: &Series,
-        stack: &[Arc<Segment>],
-    ) -> Result<(), ReadError> {
-        // Each column is taken whole from the newest segment that has it.
-        let mut taken = BTreeSet::new();
-        let mut count = 0;
-        let mut pace = Pace::default();
+    async fn add_windows(&self, read: &mut WindowRead<'_>, stack: &[Arc<Segment>]) -> Result<(), ReadError> {
         for segment in stack.iter().rev() {
-            let reader = self.reader(segment).await?;
-            for (field, chunks) in reader.columns_of(series.text()).await? {
-                let is_wanted = read.fields.is_empty() || read.fields.contains(&field);
-                if !is_wanted || !taken.insert(field.clone()) {
-                    continue;
-                }
-                let mut windows = reader.windows(&chunks, read.step).await?;
-                windows.retain(|(start, _)| read.range.contains(start) && read.rest.is_none_or(|rest| *start < rest));
-                windows.shrink_to_fit();
-                count += windows.len();
-                if !windows.is_empty() {
-                    read.windows.0.insert(field, windows);
-                }
-                if count > read.max_windows.saturating_mul(2) {
-                    count = read.shorten();
-                }
-                pace.yield_if_due().await;
-            }
+            read.add(&self.reader(segment).await?).await?;
         }
         Ok(())
-    }
-}
-
-struct WindowRead<'a> {
-    step: i64,
-    range: &'a RangeInclusive<i64>,
-    fields: &'a [String],
-    max_windows: usize,
-    windows: Windows,
-    rest: Option<i64>,
-}
-
-impl WindowRead<'_> {
-    /// Drops the latest windows, but never those of the first step. Returns how many are left.
-    fn shorten(&mut self) -> usize {
-        let mut starts = Vec::from_iter(self.windows.all().map(|window| window.0));
-        starts.sort_unstable();
-        let rest = starts[self.max_windows].max(starts[0].saturating_add(self.step));
-        self.windows.truncate(rest);
-        for windows in self.windows.0.values_mut() {
-            windows.shrink_to_fit();
-        }
-        self.rest = Some(rest);
-        self.windows.count()
     }
 }

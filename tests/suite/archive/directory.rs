@@ -29,7 +29,7 @@ fn days_that_have_ended_read_back_exactly_from_either_layout() {
         assert_eq!(folder.files()[0], folder.path.join(format!("date={}/part-00000.parquet", &rfc3339(day)[..10])));
         assert_same_points(&archived(&settings), &points);
 
-        let again = json!({"days": 2, "values": 131, "files_written": 0, "bytes_written": 0, "errors": []});
+        let again = json!({"days": 2, "values": 131, "files_written": 0, "bytes_written": 0, "days_moved": 0, "files_removed": 0, "errors": []});
         assert_eq!((archive(&store, &settings), folder.files().len()), (again, 2));
         store.assert_only_meta_lasts();
     }

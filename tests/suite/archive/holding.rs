@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::{Folder, all_points, archive, write_bulk, write_samples};
+use super::{Folder, all_points, archive, write_samples};
 use crate::rig::{
     self, DAY, HOUR, SECOND, Store, assert_mentions, assert_same_points, days_ago, eventually, fleet, now, run,
 };
 
-/// When the retention of the raw points ends, in either layout.
+/// When the open layout's keys expire.
 fn lifetimes(store: &Store) -> BTreeMap<String, i64> {
-    store.lifetimes().into_iter().filter(|(name, _)| name.contains(":ms:") || name.contains(" samples ")).collect()
+    store.expiries(&["ts:*ms:*"])
 }
 
 #[test]
@@ -20,32 +20,23 @@ fn unarchived_buckets_are_held_up_to_the_bound_and_nothing_undoes_it() {
         let day = days_ago(3);
         let usual = [("storage.layout", layout), ("retention.rollups", "")];
         let settings = [usual[0], usual[1], folder.setting(), ("archive.max_hold", "1d")];
+        let unheld_keys = || {
+            let mut expiries = store.expiries(&[if layout == "open" { "ts:*ms:*" } else { "ts:*seg:*" }]);
+            assert!(!expiries.is_empty());
+            let bound = day + DAY + 7 * DAY + DAY;
+            expiries.retain(|_, expiry| !(bound..=bound + HOUR).contains(expiry));
+            expiries
+        };
         folder.spoil();
-        let daemon = store.daemon(&settings);
-        daemon.write(format!("m,host=a,rack=1 v=1i {day}"));
-        write_bulk(&daemon, day, 30);
-        store.compact(&usual);
+        store.write(&settings, format!("m,host=a,rack=1 v=1i {day}"));
         assert_mentions(&run(store.command(&settings).arg("archive")).failed(), &["cannot archive", "cold storage"]);
-        let held = lifetimes(&store);
-        let bound = day + DAY + 7 * DAY + DAY;
-        assert!(held.values().all(|expiry| (bound..=bound + HOUR).contains(expiry)), "{bound} {held:?}");
-        assert!(!held.is_empty());
+        assert_eq!(unheld_keys(), [].into());
 
-        daemon.write(format!("m,host=a,rack=1 v=2i {day}\nm,host=a,rack=1 v=3i {}", day + 1));
-        store.compact(&settings);
+        store.write(&usual, format!("m,host=a,rack=1 v=2i {day}\nm,host=a,rack=1 v=3i {}", day + 1));
+        store.compact(&usual);
         let report = run(store.command(&settings).args(["doctor", "--fix", "--yes"])).stdout;
         assert_mentions(&report, &["every expiry follows", "FAULT    archive"]);
-        assert_eq!(lifetimes(&store), held);
-
-        // Compacting moves held points into new keys. They must be held like the old ones.
-        if layout == "packed" {
-            drop(daemon);
-            write_bulk(&store.daemon(&usual), day + 100, 30);
-            store.delete("ts:*lease:*");
-            store.compact(&usual);
-            let grown = lifetimes(&store);
-            assert!(grown.values().all(|expiry| *expiry >= bound), "{bound} {grown:?}");
-        }
+        assert_eq!(unheld_keys(), [].into());
     }
 }
 
@@ -62,7 +53,8 @@ fn a_late_point_brings_a_raised_retention_to_its_open_bucket() {
 
 #[test]
 fn of_an_archived_day_only_series_with_late_points_are_held() {
-    let (store, daemon) = rig::start(&[]);
+    let store = Store::open();
+    let daemon = store.daemon(&[]);
     let folder = Folder::new();
     let day = days_ago(3);
     daemon.write(fleet(5, 1, day));
@@ -81,7 +73,7 @@ fn of_an_archived_day_only_series_with_late_points_are_held() {
 
 #[test]
 fn a_daemon_holds_a_day_past_its_retention_and_archives_it_once_it_can() {
-    let store = Store::under_test();
+    let store = Store::open();
     let folder = Folder::new();
     let points = write_samples(&store.daemon(&[]), days_ago(6));
     store.compact(&[]);
@@ -90,9 +82,6 @@ fn a_daemon_holds_a_day_past_its_retention_and_archives_it_once_it_can() {
         for key in server.keys("ts:*ms:*") {
             server.call::<()>(&["EXPIREAT", &key, &soon.to_string()]);
         }
-    }
-    for segment in store.segments("samples") {
-        segment.edit(|record| record["header"]["until"] = soon.into());
     }
     // These days are now as those whose retention ended days ago.
     let settings = [folder.setting(), ("retention.raw", "1d")];

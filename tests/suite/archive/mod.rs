@@ -1,18 +1,25 @@
-//! The Parquet archive.
+//! The archive.
 
 mod directory;
+mod expiring;
+mod gateway;
+mod history;
 mod holding;
+mod moving;
 mod owning;
 mod peers;
 mod reading;
+mod s3;
 mod seaweed;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use self::history::grow_old;
 use crate::rig::{DAY, Daemon, HOUR, Point, Settings, Store, run};
 
 /// An archive in a directory, which does not exist at first.
@@ -27,6 +34,14 @@ impl Folder {
         let parent = TempDir::new().unwrap();
         let path = parent.path().join("cold storage");
         Self { url: format!("file://{}", path.display()), path, _parent: parent }
+    }
+
+    /// A copy of what version 0.1 wrote for the points of `write_samples`.
+    fn of_format_1() -> Self {
+        let folder = Self::new();
+        let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/archive-v1");
+        run(Command::new("cp").arg("-r").args([&golden, &folder.path])).succeeded();
+        folder
     }
 
     fn setting(&self) -> (&str, &str) {
@@ -46,12 +61,19 @@ impl Folder {
 
     /// The files of every day, sorted.
     fn files(&self) -> Vec<PathBuf> {
-        let list =
-            |path: &Path| Vec::from_iter(fs::read_dir(path).into_iter().flatten().map(|each| each.unwrap().path()));
-        let mut files: Vec<_> = list(&self.path).iter().flat_map(|day| list(day)).collect();
-        files.sort();
-        files
+        list(&self.path).iter().filter(|day| !day.ends_with("_rollups")).flat_map(|day| list(day)).collect()
     }
+
+    /// The files in the folder of rollups, sorted.
+    fn rollups(&self) -> Vec<PathBuf> {
+        list(&self.path.join("_rollups"))
+    }
+}
+
+fn list(folder: &Path) -> Vec<PathBuf> {
+    let mut paths = Vec::from_iter(fs::read_dir(folder).into_iter().flatten().map(|each| each.unwrap().path()));
+    paths.sort();
+    paths
 }
 
 /// Runs `tidegate archive`, and returns its report.

@@ -197,7 +197,7 @@ fn a_slow_refusal_by_s3_is_retried() {
 }
 
 #[test]
-fn a_shorter_retention_frees_archived_days_and_spares_those_that_wait() {
+fn a_shorter_retention_moves_the_days_that_were_archived_and_those_that_waited() {
     let (store, _folder) = archived_store();
     store.compact(&[]);
     archive(&store, &[]);
@@ -206,6 +206,6 @@ fn a_shorter_retention_frees_archived_days_and_spares_those_that_wait() {
 
     let report = run(store.command(&[("retention.raw", "1d")]).args(["doctor", "--fix", "--yes"]));
     assert_mentions(&report.stderr, &["are deleted now", "run `tidegate archive` first"]);
-    assert_eq!(archive(&store, &[])["values"], 1);
+    assert!(store.all_segments().is_empty());
     assert_eq!(all_points(&store.daemon(&[])).len(), 2);
 }

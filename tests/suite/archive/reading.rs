@@ -104,9 +104,11 @@ fn only_queries_that_need_a_failing_archive_fail_with_it() {
 
 #[test]
 fn only_queries_that_need_damaged_rows_fail_with_them() {
-    let (store, daemon) = rig::start(&[]);
+    // The packed layout would not read these days' files at all.
+    let store = Store::open();
     let folder = Folder::new();
-    let points = write_samples(&daemon, days_ago(3));
+    let points = write_samples(&store.daemon(&[]), days_ago(3));
+    store.delete("ts:*lease:*");
     archive(&store, &[folder.setting()]);
     for file in folder.files() {
         let mut bytes = std::fs::read(&file).unwrap();
@@ -136,9 +138,9 @@ fn the_limit_on_series_counts_archived_ones() {
 /// The files were made from the points of `write_samples`.
 #[test]
 fn files_of_format_1_read_whole() {
-    let url = format!("file://{}/tests/golden/archive-v1", env!("CARGO_MANIFEST_DIR"));
+    let folder = Folder::of_format_1();
     let store = Store::single(&[]);
     let daemon = store.daemon(&[("retention.raw", "100y")]);
     let points: Vec<Point> = write_samples(&daemon, 1_718_150_400 * SECOND);
-    assert_same_points(&archived(&[("archive.url", &url)]), &points);
+    assert_same_points(&archived(&[folder.setting()]), &points);
 }

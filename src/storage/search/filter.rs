@@ -18,6 +18,7 @@ pub struct QuickFilter {
 }
 
 /// One metric, or all that start alike. Their series lie close together in the order of texts.
+#[derive(Clone)]
 pub struct MetricRange {
     /// Escaped. No series of the range sorts before this.
     pub first: String,

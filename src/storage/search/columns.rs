@@ -5,31 +5,28 @@
 use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
-use futures_util::future::try_join_all;
 
-use super::View;
 use super::filter::{Matchers, MetricRange, QuickFilter};
-use super::find::SEGMENTS_AT_ONCE;
-use super::points::rows_within;
+use super::pages::NamePages;
 use crate::client::StoreError;
-use crate::codec::journal::SortedRows;
+use crate::codec::journal::{SortedRows, rows_within};
 use crate::codec::segment::NamePage;
-use crate::model::time::{self, Bucket, HOUR, Width};
+use crate::model::time::{Bucket, Width};
 use crate::model::{ColumnSelector, Series, limits};
 use crate::storage::pace::Pace;
-use crate::storage::segments::{ReadError, SegmentReader};
+use crate::storage::segments::{SegmentReader, Source};
 
 /// It is given a series' text, a field, and a day on which they have points. It may be given the same more than once.
 pub type VisitColumn<'a> = &'a mut (dyn FnMut(&str, &str, Bucket) -> Result<(), StoreError> + Send);
 
 /// The part of a [`ColumnSelector`] that can be tested without decoding a text.
-pub(super) struct ColumnFilter {
+pub struct ColumnFilter {
     labels: QuickFilter,
     /// The metrics whose own names may be selected. Shorter ones may have a selected field.
     named: MetricRange,
 }
 
-struct Search<'a> {
+pub struct ColumnSearch<'a> {
     selector: &'a ColumnSelector,
     filter: ColumnFilter,
     matchers: Matchers<'a>,
@@ -37,6 +34,7 @@ struct Search<'a> {
     metric: String,
     fields: HashMap<String, bool>,
     visit: VisitColumn<'a>,
+    pub has_found_any: bool,
     pace: Pace,
 }
 
@@ -62,55 +60,27 @@ impl ColumnFilter {
     }
 }
 
-impl View {
-    /// Visits the selected columns that may have points within `range`.
-    pub async fn visit_columns(
-        &self,
-        selector: &ColumnSelector,
-        range: &RangeInclusive<i64>,
-        visit: VisitColumn<'_>,
-    ) -> Result<(), StoreError> {
-        // A listing has only the starts of hours.
-        let range = if self.connection.store.is_packed() { range.clone() } else { time::widen(range, HOUR) };
-        let mut search = Search {
+impl<'a> ColumnSearch<'a> {
+    pub fn new(selector: &'a ColumnSelector, visit: VisitColumn<'a>) -> Self {
+        Self {
             selector,
             filter: ColumnFilter::new(selector),
             matchers: Matchers::new(&selector.series),
             metric: String::new(),
             fields: HashMap::default(),
             visit,
+            has_found_any: false,
             pace: Pace::default(),
-        };
-        for part in &self.parts {
-            search.add_journal(&part.journal, &range).await?;
         }
-        while self.recover(self.search_for_columns(&mut search, &range).await).await?.is_none() {}
-        Ok(())
     }
 
-    async fn search_for_columns(&self, search: &mut Search<'_>, range: &RangeInclusive<i64>) -> Result<(), ReadError> {
-        let mut segments = self.all_segments();
-        segments.retain(|segment| !time::overlap(range, &segment.header.times()).is_empty());
-        let named = MetricRange { first: search.filter.named.first.clone(), ..search.filter.named };
-        let shorter = search.filter.shorter_metrics();
-        for some in segments.chunks(SEGMENTS_AT_ONCE) {
-            let mut openings = Vec::new();
-            for segment in some {
-                openings.push(self.open_at(segment, &named.first));
-            }
-            for reader in try_join_all(openings).await? {
-                for metrics in &shorter {
-                    search.add_segment(&reader, metrics).await?;
-                }
-                search.add_segment(&reader, &named).await?;
-            }
-        }
-        Ok(())
+    /// Visits a column that is known to be selected.
+    pub fn add(&mut self, text: &str, field: &str, day: Bucket) -> Result<(), StoreError> {
+        self.has_found_any = true;
+        (self.visit)(text, field, day)
     }
-}
 
-impl Search<'_> {
-    async fn add_journal(&mut self, journal: &SortedRows, range: &RangeInclusive<i64>) -> Result<(), StoreError> {
+    pub async fn add_journal(&mut self, journal: &SortedRows, range: &RangeInclusive<i64>) -> Result<(), StoreError> {
         for (text, rows) in journal.iter() {
             let rows = rows_within(rows, range);
             if rows.is_empty() || !self.matchers.select(text).await {
@@ -125,7 +95,7 @@ impl Search<'_> {
                 }
                 for field in shape.names() {
                     if self.selects_name(text, field) {
-                        (self.visit)(text, field, day)?;
+                        self.add(text, field, day)?;
                     }
                 }
             }
@@ -134,23 +104,28 @@ impl Search<'_> {
         Ok(())
     }
 
-    async fn add_segment(&mut self, reader: &SegmentReader<'_>, metrics: &MetricRange) -> Result<(), ReadError> {
-        let pages = reader.directory.names.iter().enumerate();
-        for (index, (first, _)) in pages.skip(reader.directory.first_page_from(&metrics.first)) {
-            if metrics.is_past(first) {
-                break;
+    pub async fn add_segments<S: Source>(&mut self, readers: &[SegmentReader<S>]) -> Result<(), S::Error> {
+        let mut ranges = self.filter.shorter_metrics();
+        ranges.push(self.filter.named.clone());
+        for metrics in &ranges {
+            let mut pages = NamePages::new(readers, metrics);
+            while let Some((source, page)) = pages.next().await? {
+                self.add_page(source, &page, metrics).await?;
             }
-            let Some(page) = reader.name_page(index).await? else { break };
-            self.add_page(&page, metrics, reader.segment.header.day()).await?;
-            self.pace.yield_if_due().await;
         }
         Ok(())
     }
 
-    async fn add_page(&mut self, page: &NamePage, metrics: &MetricRange, day: Bucket) -> Result<(), StoreError> {
+    async fn add_page(
+        &mut self,
+        source: &impl Source,
+        page: &NamePage,
+        metrics: &MetricRange,
+    ) -> Result<(), StoreError> {
         let mut next = page.first_from(&metrics.first);
         while let Some(index) = self.filter.labels.next_candidate(page, next) {
-            next = index + 1;
+            let chunks = page.column_from(index);
+            next = chunks.end;
             let text = page.series(index);
             if metrics.is_past(text) {
                 break;
@@ -158,7 +133,9 @@ impl Search<'_> {
             let field = page.field(index);
             let may_be_selected = metrics.contains(text) && self.filter.labels.may_select_any(text);
             if may_be_selected && self.selects_name(text, field) && self.matchers.select(text).await {
-                (self.visit)(text, field, day)?;
+                for day in chunks.filter_map(|index| source.day_of(page.place(index))) {
+                    self.add(text, field, day)?;
+                }
             }
         }
         Ok(())
