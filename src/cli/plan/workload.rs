@@ -95,6 +95,13 @@ impl<'a> Workload<'a> {
         }
     }
 
+    /// How many days of raw points Redis has at most.
+    fn raw_days(&self, layout: Layout, bucket: Width) -> f64 {
+        let leaves_by_the_day = layout == Layout::Packed && self.config.archive.is_on();
+        let life = self.life_in_redis(layout, self.config.retention.raw.nanos());
+        days_at_peak(life, if leaves_by_the_day { Width::Day } else { bucket })
+    }
+
     /// How many days a tier has at its largest.
     fn days_of_tier(&self, layout: Layout, tier: Tier) -> f64 {
         let days = days_at_peak(self.life_in_redis(layout, tier.retention), Width::Day);
@@ -114,7 +121,7 @@ impl<'a> Workload<'a> {
             }
         };
         let retention = self.life_in_redis(layout, self.config.retention.raw.nanos());
-        let mut parts = vec![Part::new("raw".into(), retention, raw_per_day, days_at_peak(retention, bucket))];
+        let mut parts = vec![Part::new("raw".into(), retention, raw_per_day, self.raw_days(layout, bucket))];
         parts.extend_from_slice(rollups);
         parts.push(Part::fixed("names", self.name_bytes(layout, bucket)));
         parts.push(Part::fixed("working", self.working_bytes(layout, raw_per_day)));
@@ -131,7 +138,7 @@ impl<'a> Workload<'a> {
     /// Each segment has the names of its series. The open layout also has them in a hash for each month.
     fn name_bytes(&self, layout: Layout, bucket: Width) -> f64 {
         let retention = &self.config.retention;
-        let raw_days = days_at_peak(self.life_in_redis(layout, retention.raw.nanos()), bucket);
+        let raw_days = self.raw_days(layout, bucket);
         let tier_days: f64 = retention.rollups.all().iter().map(|&tier| self.days_of_tier(layout, tier)).sum();
         let months = (raw_days * DAY as f64 / MONTH as f64).ceil() + 1.0;
         self.total(|profile| {

@@ -10,6 +10,7 @@ use super::roll_up::{Sources, roll_up};
 use super::{ArchiveJobError, Report, commit, copy, load_manifests};
 use crate::archive::rollups::FileWriter;
 use crate::archive::{Archive, ArchiveError, Catalog, Owner, RollupFile};
+use crate::client::StoreError;
 use crate::codec::segment::Content;
 use crate::model::time::{self, Bucket, SECOND};
 use crate::storage::compaction::lifetime;
@@ -79,6 +80,7 @@ impl<'a> Upkeep<'a> {
         let manifests = load_manifests(self.connection).await?;
         let mut in_redis = BTreeSet::from_iter(moving::segments_by_day(&manifests, &self.policy, self.now).into_keys());
         let mut has_more = false;
+        self.read_memory_use().await?;
         for day in in_redis.clone() {
             has_more |= is_late();
             let moved = if has_more { Ok(false) } else { Box::pin(self.move_if_due(day)).await };
@@ -175,10 +177,15 @@ impl<'a> Upkeep<'a> {
         written?;
         moving::remove(self.connection, day, &segments, self.now).await?;
         self.report.days_moved += 1;
-        for node in self.connection.primaries() {
-            store.client().memory.read_info(node).await?;
-        }
+        self.read_memory_use().await?;
         Ok(true)
+    }
+
+    async fn read_memory_use(&self) -> Result<(), StoreError> {
+        for node in self.connection.primaries() {
+            self.connection.store.client().memory.read_info(node).await?;
+        }
+        Ok(())
     }
 
     async fn write_day(&mut self, day: Bucket, segments: &[Arc<Segment>]) -> Result<(), ArchiveJobError> {

@@ -156,9 +156,11 @@ fn packed_days_move_early_when_redis_is_short_of_room() {
     // Each day takes about 2 MiB, so one has to go to get under three quarters of this.
     let used: usize = store.redis().info("used_memory").parse().unwrap();
     let limit = format!("{}B", (used - MIB) / 3 * 4);
-    let daemon = store.daemon(&[("storage.max_memory", &limit)]);
-    daemon.logged(&["archived", "\"days_moved\":1"]);
+    assert_eq!(archive(&store, &[("storage.max_memory", &limit)])["days_moved"], 1);
     assert!(store.segments("samples").iter().all(|segment| segment.start() == days_ago(3)));
+    let used: usize = store.redis().info("used_memory").parse().unwrap();
+    let daemon = store.daemon(&[("storage.max_memory", &format!("{}B", used / 7 * 8))]);
+    daemon.logged(&["archived", "\"days_moved\":1"]);
     assert!(daemon.points("bulk") == points);
     let latest = daemon.get("/v1/latest?metric=silent&silent_for=1d").is(200).json();
     assert_eq!(latest["series"][0]["points"][0]["fields"], json!({"v": 2}));
