@@ -4,16 +4,20 @@
 
 mod collectd;
 mod explain;
+mod flat;
 mod layout;
 mod sample;
 #[cfg(test)]
 mod tests;
+mod victoria;
 
 use explain::{describe, show};
+pub use flat::FlatSchema;
 use layout::Extent;
 use memchr::{memchr_iter, memrchr};
 use sample::Members;
 use serde::de::IgnoredAny;
+pub use victoria::VictoriaParser;
 
 use super::Parser;
 use crate::model::time::Unit;
@@ -23,6 +27,8 @@ use crate::model::{Batch, Reason, Refusal, limits};
 pub struct JsonParser<'a> {
     input: &'a [u8],
     precision: Option<Unit>,
+    /// Set if the samples are devices' own objects.
+    flat_schema: Option<&'a FlatSchema>,
     at: usize,
     /// The number of the sample being read.
     position: u32,
@@ -75,6 +81,7 @@ impl<'a> JsonParser<'a> {
         Self {
             input,
             precision,
+            flat_schema: None,
             at: 0,
             position,
             array,
@@ -83,6 +90,11 @@ impl<'a> JsonParser<'a> {
             indent,
             last_start: 0,
         }
+    }
+
+    /// With a schema, each sample is read as a device's own flat object.
+    pub fn with_flat_schema(self, flat_schema: Option<&'a FlatSchema>) -> Self {
+        Self { flat_schema, ..self }
     }
 
     pub fn bookmark(&mut self) -> Bookmark {
@@ -181,8 +193,11 @@ impl<'a> JsonParser<'a> {
             self.skip_value(start, text)?;
         }
         Ok(match parsed {
-            Some(Ok(members)) if members.has("dsnames") => collectd::add(text, batch, self.position),
-            Some(Ok(members)) => sample::add(&members, self.precision, batch, self.position),
+            Some(Ok(members)) => match self.flat_schema {
+                Some(schema) => schema.add(&members, self.precision, batch, self.position),
+                None if members.has("dsnames") => collectd::add(text, batch, self.position),
+                None => sample::add(&members, self.precision, batch, self.position),
+            },
             Some(Err(error)) => Err(Refusal::malformed(self.position, explain::unreadable(text, &error))),
             None => Err(Refusal::new(self.position, Reason::Limit, explain::too_long(text))),
         })

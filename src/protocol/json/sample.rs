@@ -12,7 +12,7 @@ use crate::model::{Batch, Draft, Invalid, Label, Refusal, Value, excerpt};
 
 /// An object's members in order. Values stay as they were written, so that no number passes through a float.
 #[derive(Default)]
-pub struct Members<'a>(Vec<(Cow<'a, str>, &'a str)>);
+pub struct Members<'a>(pub Vec<(Cow<'a, str>, &'a str)>);
 
 /// A string that borrows from the input unless it has escapes. Serde always copies a bare `Cow`.
 #[derive(Deserialize)]
@@ -40,13 +40,18 @@ impl<'de> Visitor<'de> for Members<'de> {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum SampleError {
-    #[error("key {0} is unknown; a sample has metric (or name), labels (or tags), host, timestamp, value and fields")]
+pub enum SampleError {
+    #[error(
+        "key {0} is unknown; a sample has metric (or name), labels (or tags), host, timestamp, value and fields; \
+         for a device's own object, name its metric with ?metric=, or with --metric in an import"
+    )]
     UnknownKey(String),
     #[error("key {0} must hold an array of samples, and be the only key of an outermost object")]
     Wrapper(String),
     #[error("{0} and {1} conflict; give only one")]
     Conflict(String, String),
+    #[error("two members come to the name {0}")]
+    SameName(String),
     #[error("there is no \"metric\" (or \"name\")")]
     NoMetric,
     #[error("there is no \"value\", and nothing in \"fields\"")]
@@ -59,32 +64,38 @@ enum SampleError {
     Invalid(#[from] Invalid),
 }
 
+impl SampleError {
+    pub fn at(self, position: u32) -> Refusal {
+        match self {
+            Self::Invalid(invalid) => invalid.at(position),
+            _ => Refusal::malformed(position, self.to_string()),
+        }
+    }
+}
+
 /// A named value, as it was written.
 #[derive(Clone, Copy)]
-struct Member<'a> {
+pub struct Member<'n, 'a> {
     /// What messages call it: "key", "label" or "field".
-    kind: &'static str,
-    name: &'a str,
-    raw: &'a str,
+    pub kind: &'static str,
+    pub name: &'n str,
+    pub raw: &'a str,
 }
 
 /// The keys that a sample may have. One that holds `null` counts as missing.
 #[derive(Default)]
 struct Keys<'a> {
-    metric: Option<Member<'a>>,
-    labels: Option<Member<'a>>,
-    host: Option<Member<'a>>,
-    timestamp: Option<Member<'a>>,
-    value: Option<Member<'a>>,
-    fields: Option<Member<'a>>,
+    metric: Option<Member<'a, 'a>>,
+    labels: Option<Member<'a, 'a>>,
+    host: Option<Member<'a, 'a>>,
+    timestamp: Option<Member<'a, 'a>>,
+    value: Option<Member<'a, 'a>>,
+    fields: Option<Member<'a, 'a>>,
 }
 
 /// Adds the sample that has these members to `batch`.
 pub fn add(members: &Members, precision: Option<Unit>, batch: &mut Batch, position: u32) -> Result<(), Refusal> {
-    read(members, precision, batch, position).map_err(|error| match error {
-        SampleError::Invalid(invalid) => invalid.at(position),
-        _ => Refusal::malformed(position, error.to_string()),
-    })
+    read(members, precision, batch, position).map_err(|error| error.at(position))
 }
 
 fn read(members: &Members, precision: Option<Unit>, batch: &mut Batch, position: u32) -> Result<(), SampleError> {
@@ -132,7 +143,7 @@ fn known_keys<'a>(members: &'a Members) -> Result<Keys<'a>, SampleError> {
     Ok(keys)
 }
 
-fn object_or_empty(member: Option<Member<'_>>) -> Result<Members<'_>, SampleError> {
+fn object_or_empty<'a>(member: Option<Member<'_, 'a>>) -> Result<Members<'a>, SampleError> {
     match member {
         Some(member) => member.object(),
         None => Ok(Members::default()),
@@ -156,7 +167,7 @@ fn add_fields(draft: &mut Draft, fields: &Members, value: Option<Member>) -> Res
     Ok(())
 }
 
-fn label_list<'a>(labels: &'a Members, host: Option<Member<'a>>) -> Result<Vec<Label<'a>>, SampleError> {
+fn label_list<'a>(labels: &'a Members, host: Option<Member<'a, 'a>>) -> Result<Vec<Label<'a>>, SampleError> {
     let mut list: Vec<Label> = Vec::with_capacity(labels.0.len() + 1);
     for label in labels.each("label").filter(|label| label.has_text()) {
         list.push((label.name.into(), label.text()?));
@@ -182,13 +193,13 @@ impl Members<'_> {
         self.0.iter().any(|(name, _)| name == key)
     }
 
-    fn each(&self, kind: &'static str) -> impl Iterator<Item = Member<'_>> {
+    fn each(&self, kind: &'static str) -> impl Iterator<Item = Member<'_, '_>> {
         self.0.iter().map(move |(name, raw)| Member { kind, name, raw })
     }
 }
 
-impl<'a> Member<'a> {
-    fn is_null(self) -> bool {
+impl<'a> Member<'_, 'a> {
+    pub fn is_null(self) -> bool {
         self.raw == "null"
     }
 
@@ -201,14 +212,14 @@ impl<'a> Member<'a> {
     }
 
     /// Decodes a value that starts with `opener`. Its syntax was checked with the sample's, but not its escapes.
-    fn decode<T: Deserialize<'a>>(self, opener: char, otherwise: &'static str) -> Result<T, SampleError> {
+    pub fn decode<T: Deserialize<'a>>(self, opener: char, otherwise: &'static str) -> Result<T, SampleError> {
         if !self.raw.starts_with(opener) {
             return Err(self.error(otherwise));
         }
         serde_json::from_str(self.raw).map_err(|_| self.error("has half of a surrogate pair"))
     }
 
-    fn object(self) -> Result<Members<'a>, SampleError> {
+    pub fn object(self) -> Result<Members<'a>, SampleError> {
         self.decode('{', "is not an object")
     }
 
@@ -217,7 +228,7 @@ impl<'a> Member<'a> {
     }
 
     /// A string's content, or a number or boolean as written.
-    fn text(self) -> Result<Cow<'a, str>, SampleError> {
+    pub fn text(self) -> Result<Cow<'a, str>, SampleError> {
         match self.raw.as_bytes() {
             [b'"', ..] => self.string(),
             [b'{' | b'[', ..] => Err(self.error("is nested; give a string or a number")),
@@ -225,7 +236,7 @@ impl<'a> Member<'a> {
         }
     }
 
-    fn value(self) -> Result<Value<'a>, SampleError> {
+    pub fn value(self) -> Result<Value<'a>, SampleError> {
         const NESTED: &str =
             r#"is nested; give a number, a boolean, a string, or {"float":NAME} with "NaN", "+Inf", "-Inf" or "stale""#;
         let raw = self.raw;
@@ -239,7 +250,7 @@ impl<'a> Member<'a> {
     }
 
     /// Shell scripts and templates often put a number in quotes.
-    fn value_or_quoted_number(self) -> Result<Value<'a>, SampleError> {
+    pub fn value_or_quoted_number(self) -> Result<Value<'a>, SampleError> {
         match self.value()? {
             Value::Str(text) if is_number(text.trim_ascii()) => self.number(text.trim_ascii()),
             other => Ok(other),
@@ -256,7 +267,7 @@ impl<'a> Member<'a> {
             .map_err(|_| self.error("is an integer outside -2^63 to 2^64-1; with a decimal point it would be a float"))
     }
 
-    fn named_float(self) -> Option<Value<'static>> {
+    pub fn named_float(self) -> Option<Value<'static>> {
         match &self.object().ok()?.0[..] {
             [(key, raw)] if key == "float" => Value::named_float(&Member { raw, ..self }.string().ok()?),
             _ => None,
