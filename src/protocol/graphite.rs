@@ -1,7 +1,7 @@
 //! Graphite plaintext: `path;tag=value 1.5 timestamp`.
 
 use super::Parser;
-use super::text::{Line, Lines};
+use super::text::{Line, Lines, parse_float};
 use crate::model::{Batch, Invalid, Label, Refusal, Value, excerpt, limits, time};
 
 #[derive(Clone, Debug)]
@@ -23,7 +23,8 @@ impl<'a> GraphiteParser<'a> {
         let [Some(series), Some(value), stamp, None] = words else {
             return Err(malformed("a line is a path, a value and a timestamp, with spaces only between them".into()));
         };
-        let float = float(value).ok_or_else(|| malformed(format!("value {} is not a 64-bit float", excerpt(value))))?;
+        let float =
+            parse_float(value).ok_or_else(|| malformed(format!("value {} is not a 64-bit float", excerpt(value))))?;
         // collectd sends `nan` for the first reading of a rate. Carbon takes that as no value, too.
         if float.is_nan() {
             return Ok(());
@@ -46,13 +47,6 @@ impl<'a> GraphiteParser<'a> {
         draft.field("value", &Value::Float(float)).map_err(invalid)?;
         draft.finish(time, number).map_err(invalid)
     }
-}
-
-/// `inf` is a value, but a number that is too large for a float is a mistake.
-fn float(text: &str) -> Option<f64> {
-    let float: f64 = text.parse().ok()?;
-    let has_overflowed = float.is_infinite() && text.contains(|c: char| c.is_ascii_digit());
-    (!has_overflowed).then_some(float)
 }
 
 impl Parser for GraphiteParser<'_> {

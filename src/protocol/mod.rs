@@ -8,6 +8,7 @@ pub mod json;
 mod labelled;
 pub mod line;
 pub mod otlp;
+pub mod prometheus_text;
 mod protobuf;
 pub mod remote_read;
 pub mod remote_write;

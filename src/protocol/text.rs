@@ -1,4 +1,4 @@
-//! Numbered lines, for the protocols in which every newline ends one.
+//! Numbered lines and floats, for the protocols in which every newline ends a line.
 
 use memchr::memchr;
 
@@ -21,6 +21,11 @@ pub struct Line<'a> {
 impl<'a> Lines<'a> {
     pub fn new(input: &'a [u8]) -> Self {
         Self { rest: input, number: 0 }
+    }
+
+    /// Gives the first line this number, in place of 1.
+    pub fn starting_at(self, number: u32) -> Self {
+        Self { number: number.saturating_sub(1), ..self }
     }
 }
 
@@ -61,4 +66,11 @@ impl<'a> Line<'a> {
     pub fn quoted_in(self, refusal: Refusal) -> Refusal {
         Refusal { cause: format!("{}, in {}", refusal.cause, excerpt(self.text)), ..refusal }
     }
+}
+
+/// `inf` is a value, but a number that is too large for a float is a mistake.
+pub fn parse_float(text: &str) -> Option<f64> {
+    let float: f64 = text.parse().ok()?;
+    let has_overflowed = float.is_infinite() && text.contains(|c: char| c.is_ascii_digit());
+    (!has_overflowed).then_some(float)
 }
