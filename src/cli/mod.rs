@@ -5,11 +5,13 @@ mod check_config;
 mod client;
 mod compact;
 mod doctor;
+mod export;
 mod health;
 mod import;
 mod load;
 mod migrate;
 mod output;
+mod pages;
 mod plan;
 mod progress;
 mod query;
@@ -49,7 +51,7 @@ enum Command {
     /// Check the settings, and print those in effect
     #[command(after_help = "Example:\n  tidegate check-config --config tidegate.toml")]
     CheckConfig(check_config::Arguments),
-    /// Ask a daemon for a metric's points or for PromQL, and print a table, CSV or JSON
+    /// Ask a daemon for a metric's points or for PromQL, and print a table, CSV, JSON or line protocol
     #[command(after_help = query::EXAMPLES)]
     Query(Box<query::Arguments>),
     /// Print each series' newest point, or find the series that have gone silent
@@ -64,9 +66,12 @@ enum Command {
     /// Convert the store to the layout in storage.layout. Stop every daemon first
     #[command(after_help = "Example:\n  TIDEGATE_STORAGE__LAYOUT=packed tidegate migrate")]
     Migrate(migrate::Arguments),
-    /// Send files of line protocol, JSON or CSV to a daemon
+    /// Send files of line protocol, JSON, CSV or Prometheus's text to a daemon
     #[command(after_help = import::EXAMPLES)]
     Import(Box<import::Arguments>),
+    /// Print a selector's points, in a form that import reads back exactly
+    #[command(after_help = export::EXAMPLES)]
+    Export(Box<export::Arguments>),
     /// Exit with 0 if the daemon at http.listen is ready for writes
     #[command(after_help = "Example:\n  tidegate health --config tidegate.toml")]
     Health,
@@ -108,6 +113,7 @@ fn dispatch(Arguments { config, command }: Arguments) -> Outcome {
             Command::Archive(arguments) => archive::run(&config, &arguments).await,
             Command::Migrate(arguments) => migrate::run(&config, &arguments).await,
             Command::Import(arguments) => import::run(&config, &arguments),
+            Command::Export(arguments) => export::run(&config, &arguments),
             Command::Health => health::run(&config),
             Command::Plan(arguments) => plan::run(&config, &arguments).await,
             Command::Doctor(arguments) => doctor::run(&config, &arguments).await,

@@ -1,5 +1,6 @@
 //! Prints reports, and formats the numbers in them.
 
+use std::error::Error;
 use std::fmt::Display;
 use std::io::{self, Write, stderr, stdout};
 use std::process::ExitCode;
@@ -27,9 +28,13 @@ pub fn print_with_errors(report: &(impl Display + Serialize), errors: &[String],
 /// A reader such as `head` closes the pipe when it has seen enough, which is not an error.
 pub fn ignore_broken_pipe(printed: io::Result<()>) -> io::Result<()> {
     match printed {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        Err(error) if is_broken_pipe(&error) => Ok(()),
         other => other,
     }
+}
+
+pub fn is_broken_pipe(error: &(dyn Error + 'static)) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// Formats a number with commas between the thousands.

@@ -26,10 +26,16 @@ pub fn line() -> ProgressBar {
     styled(None, "{wide_msg}")
 }
 
+/// A spinner with a message, and the time so far.
+pub fn elapsed() -> ProgressBar {
+    let spinner = styled(None, "{spinner} {msg}, {elapsed}").with_message("starting");
+    spinner.enable_steady_tick(Duration::from_millis(200));
+    spinner
+}
+
 /// Shows a spinner and `message` until `work` is done.
 pub async fn with_spinner<T>(message: &'static str, work: impl Future<Output = T>) -> T {
-    let spinner = styled(None, "{spinner} {msg}, {elapsed}").with_message(message);
-    spinner.enable_steady_tick(Duration::from_millis(200));
+    let spinner = elapsed().with_message(message);
     let outcome = work.await;
     spinner.finish_and_clear();
     outcome

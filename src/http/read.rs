@@ -16,14 +16,22 @@ use super::reply::{Reply, run_cached_query, run_query};
 use super::{Api, ApiError, Shared, window};
 use crate::config::Span;
 use crate::model::time::{self, HOUR, MILLISECOND};
-use crate::model::{Aggregate, Columns, Matcher, PatternBudget, Selector, Series, Value};
+use crate::model::{Aggregate, Columns, Matcher, PatternBudget, Selector, Series, Value, excerpt};
 use crate::query::{Cursor, Page, Query, Ranked, Ranking, Resolution, Warnings};
 
 const MAX_MATCHERS: usize = 32;
 const DEFAULT_TOP_LIMIT: usize = 10;
-/// CSV has no place for a cursor, so a file that was cut short would look whole.
-const CSV_TOO_LONG: &str = "the result does not fit one page: shorten the range, set a step, \
-                            use `tidegate query --format csv`, or give a limit and follow the header X-Tidegate-Next";
+/// CSV and line protocol have no place for a cursor, so a file that was cut short would look whole.
+const TEXT_TOO_LONG: &str = "the result does not fit one page: shorten the range, set a step, use \
+                             `tidegate query --format csv` or `tidegate export`, or give a limit and follow the header \
+                             X-Tidegate-Next";
+
+#[derive(Clone, Copy)]
+enum Format {
+    Json,
+    Csv,
+    LineProtocol,
+}
 
 pub async fn points(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
     let selecting = ["metric", "match", "field", "from", "to", "limit", "cursor"].as_slice();
@@ -38,7 +46,7 @@ pub async fn points(State(api): Shared, uri: Uri) -> Result<Response, ApiError> 
 
 async fn read_page(api: Arc<Api>, parameters: Parameters, resolution: Option<Resolution>) -> Result<Reply, ApiError> {
     let query = parse_query(&parameters, Some(HOUR))?;
-    let is_csv = parameters.either("format", "json", "csv")? == Some("csv");
+    let format = parameters.read("format", parse_format)?.unwrap_or(Format::Json);
     let aggregate: Option<Aggregate> = parameters.get("agg")?;
     let warnings = Warnings::default();
     let page = match resolution {
@@ -49,13 +57,21 @@ async fn read_page(api: Arc<Api>, parameters: Parameters, resolution: Option<Res
         None if aggregate.is_some() => return Err(ApiError::bad_request("parameter agg needs step or max_points")),
         None => api.queries.points(&query, &warnings).await?,
     };
-    if is_csv {
-        if page.next.is_some() && query.limit.is_none() {
-            return Err(ApiError::bad_request(CSV_TOO_LONG));
-        }
-        return Reply::csv(&page, &warnings, &parameters);
+    match format {
+        Format::Json => page_as_json(page, &warnings),
+        _ if page.next.is_some() && query.limit.is_none() => Err(ApiError::bad_request(TEXT_TOO_LONG)),
+        Format::Csv => Reply::csv(&page, &warnings, &parameters),
+        Format::LineProtocol => Reply::line_protocol(&page, &warnings, &parameters),
     }
-    page_as_json(page, &warnings)
+}
+
+fn parse_format(text: &str) -> Result<Format, String> {
+    match text {
+        "json" => Ok(Format::Json),
+        "csv" => Ok(Format::Csv),
+        "lp" | "line" => Ok(Format::LineProtocol),
+        _ => Err(format!("{} is not json, csv or lp", excerpt(text))),
+    }
 }
 
 fn page_as_json(page: Page, warnings: &Warnings) -> Result<Reply, ApiError> {

@@ -9,12 +9,13 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::parameters::Parameters;
 use super::{Api, ApiError, REPLY_BUDGET_BYTES};
-use crate::query::{Computed, Page, Sheet, Warnings};
+use crate::protocol::line::{self, LineWriter};
+use crate::query::{Computed, Page, Sheet, SheetStyle, Warnings};
 
 /// The version of [`Reply::pack`]. It is part of a cache key, so daemons that pack differently share no replies.
 const PACKING_VERSION: u8 = 2;
-/// A page's CSV is larger than the page when its series have little in common, as each lacks the others' columns.
-const MAX_CSV_BYTES: usize = 64 << 20;
+/// CSV and line protocol can be far larger than their page, as each line repeats its series.
+const MAX_TEXT_BYTES: usize = 64 << 20;
 
 pub struct Reply {
     /// Names and values, in printable ASCII.
@@ -59,7 +60,7 @@ impl Reply {
         }
         let mut reply = Self::new(content_type, body, warnings);
         for sentence in warnings.sentences() {
-            reply.headers.push(("x-tidegate-warning".into(), printable(&sentence)));
+            reply.add_warning_header(&sentence);
         }
         Ok(reply)
     }
@@ -71,19 +72,37 @@ impl Reply {
 
     pub fn csv(page: &Page, warnings: &Warnings, parameters: &Parameters) -> Result<Self, ApiError> {
         let mut body = Vec::new();
-        for line in Sheet::new(&page.series).csv() {
+        for line in Sheet::of(SheetStyle::Csv, &page.series).with_header(&page.series) {
             body.extend(line.bytes());
-            if body.len() > MAX_CSV_BYTES {
-                return Err(ApiError::bad_request(
-                    "the CSV is over the limit of 64 MiB: name fewer fields, or lower limit",
-                ));
+            check_size(&body, "CSV")?;
+        }
+        Ok(Self::with_warning_headers("text/csv; charset=utf-8", body, warnings, parameters)?.with_next(page))
+    }
+
+    pub fn line_protocol(page: &Page, warnings: &Warnings, parameters: &Parameters) -> Result<Self, ApiError> {
+        let mut body = Vec::new();
+        let mut commented = 0;
+        for (series, columns) in &page.series {
+            let writer = LineWriter::new(series);
+            for (time, fields) in columns.points() {
+                commented += writer.write(&mut body, time, &fields).map_err(ApiError::internal)?;
+                check_size(&body, "line protocol")?;
             }
         }
-        let mut reply = Self::with_warning_headers("text/csv; charset=utf-8", body, warnings, parameters)?;
-        if let Some(next) = &page.next {
-            reply.headers.push(("x-tidegate-next".into(), next.text()));
+        let mut reply = Self::with_warning_headers("text/plain; charset=utf-8", body, warnings, parameters)?;
+        if commented > 0 {
+            reply.add_warning_header(&line::comment_warning(commented));
         }
-        Ok(reply)
+        Ok(reply.with_next(page))
+    }
+
+    fn add_warning_header(&mut self, sentence: &str) {
+        self.headers.push(("x-tidegate-warning".into(), printable(sentence)));
+    }
+
+    fn with_next(mut self, page: &Page) -> Self {
+        self.headers.extend(page.next.iter().map(|next| ("x-tidegate-next".into(), next.text())));
+        self
     }
 
     /// The body counts against the budget for replies until the client has taken it.
@@ -111,6 +130,13 @@ impl Reply {
         }
         Some(Self { headers, body: packed.slice(head_length + 2..), is_cacheable: false })
     }
+}
+
+fn check_size(body: &[u8], format: &str) -> Result<(), ApiError> {
+    if body.len() <= MAX_TEXT_BYTES {
+        return Ok(());
+    }
+    Err(ApiError::bad_request(format!("the {format} is over the limit of 64 MiB: name fewer fields, or lower limit")))
 }
 
 /// Bytes that give their share of the budget back when they are dropped.

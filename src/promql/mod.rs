@@ -13,6 +13,7 @@ mod parser;
 mod print;
 pub mod ranges;
 pub mod samples;
+mod series_selector;
 pub mod statistics;
 #[cfg(test)]
 mod tests;
@@ -22,3 +23,4 @@ pub use error::Position;
 pub use labels::LabelSet;
 pub use parser::{parse, parse_selector};
 pub use print::{Float, pretty};
+pub use series_selector::SeriesSelector;

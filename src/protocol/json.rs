@@ -10,6 +10,7 @@ mod sample;
 #[cfg(test)]
 mod tests;
 mod victoria;
+mod write;
 
 use explain::{describe, show};
 pub use flat::FlatSchema;
@@ -18,6 +19,7 @@ use memchr::{memchr_iter, memrchr};
 use sample::Members;
 use serde::de::IgnoredAny;
 pub use victoria::VictoriaParser;
+pub use write::{SampleWriter, within_limits};
 
 use super::Parser;
 use crate::model::time::Unit;

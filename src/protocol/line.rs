@@ -8,6 +8,7 @@ mod scan;
 mod scratch;
 #[cfg(test)]
 mod tests;
+mod write;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ pub use frame::complete_prefix;
 use memchr::{memchr, memchr_iter};
 use point::LineError;
 use scratch::Scratch;
+pub use write::{LineWriter, SAMPLE_COMMENT, comment_warning};
 
 use super::Parser;
 use crate::model::known::{KnownSeries, Lookup};

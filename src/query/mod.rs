@@ -48,7 +48,7 @@ pub use listing::NameKind;
 pub use page::Page;
 use scan::Scan;
 use series::{read_points, read_windows, step_within_day};
-pub use sheet::{Sheet, for_terminal};
+pub use sheet::{Sheet, SheetStyle, for_terminal};
 use threads::Threads;
 pub use top::{Ranked, Ranking};
 pub use typed_time::parse_time;

@@ -1,87 +1,134 @@
 //! Points as rows and columns: CSV for spreadsheets, and a table for terminals.
 
-use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use crate::model::{Columns, Series, Value, time};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SheetStyle {
+    Csv,
+    Table,
+}
+
 /// One row for each point: its time and metric, then a column for each label and each field.
-pub struct Sheet<'a> {
-    series: &'a [(Series, Columns)],
-    labels: BTreeSet<Cow<'a, str>>,
-    fields: BTreeSet<&'a str>,
+///
+/// It holds only the columns, so that points can be shown to it and then printed a page at a time.
+pub struct Sheet {
+    style: SheetStyle,
+    /// Each column has the width of its widest cell, which only a table needs.
+    time_width: usize,
+    metric_width: usize,
+    labels: BTreeMap<String, usize>,
+    fields: BTreeMap<String, usize>,
 }
 
 /// How a format writes text that users sent.
 type Escape = fn(&str) -> String;
 
-impl<'a> Sheet<'a> {
-    pub fn new(series: &'a [(Series, Columns)]) -> Self {
-        let labels = series.iter().flat_map(|(series, _)| series.labels()).map(|(name, _)| name).collect();
-        let fields = series.iter().flat_map(|(_, columns)| columns.0.keys()).map(String::as_str).collect();
-        Self { series, labels, fields }
+impl Sheet {
+    pub fn of(style: SheetStyle, series: &[(Series, Columns)]) -> Self {
+        let mut sheet =
+            Self { style, time_width: 0, metric_width: 0, labels: BTreeMap::new(), fields: BTreeMap::new() };
+        sheet.make_room_for(series);
+        sheet
     }
 
-    /// The lines of the CSV, each with its line ending.
-    pub fn csv(&self) -> impl Iterator<Item = String> {
-        self.rows(for_spreadsheet).map(|row| row.join(",") + "\r\n")
-    }
-
-    /// The lines of the table, each with its line ending.
-    pub fn table(&self) -> impl Iterator<Item = String> {
-        let mut widths = vec![0; 2 + self.labels.len() + self.fields.len()];
-        for row in self.rows(for_terminal) {
-            for (width, cell) in widths.iter_mut().zip(row) {
-                *width = cell.chars().count().max(*width);
+    /// Adds and widens columns.
+    pub fn make_room_for(&mut self, series: &[(Series, Columns)]) {
+        let widen = |width: &mut usize, cell: String| *width = cell.chars().count().max(*width);
+        for (series, columns) in series {
+            widen(&mut self.metric_width, for_terminal(&series.metric()));
+            for (name, value) in series.labels() {
+                widen(self.labels.entry(name.into()).or_default(), for_terminal(&value));
+            }
+            for (name, cells) in &columns.0 {
+                let width = self.fields.entry(name.clone()).or_default();
+                for (time, value) in cells.iter().filter(|_| self.style == SheetStyle::Table) {
+                    widen(&mut self.time_width, time::timestamp(*time).to_string());
+                    widen(width, format_value(value, for_terminal));
+                }
             }
         }
-        self.rows(for_terminal).map(move |row| align(&row, &widths))
     }
 
-    fn rows(&self, escape: Escape) -> impl Iterator<Item = Vec<String>> {
-        let header = self.header().iter().map(|name| escape(name)).collect();
-        let points = self.series.iter().flat_map(move |(series, columns)| {
-            let series_cells = self.series_cells(series, escape);
-            columns.points().into_iter().map(move |(time, values)| self.row(time, &series_cells, &values, escape))
+    pub fn has_columns_for(&self, series: &[(Series, Columns)]) -> bool {
+        series.iter().all(|(series, columns)| {
+            series.labels().all(|(name, _)| self.labels.contains_key(&*name))
+                && columns.0.keys().all(|name| self.fields.contains_key(name))
+        })
+    }
+
+    /// The header's line and those of the rows, each with its line ending.
+    pub fn with_header<'a>(&'a self, series: &'a [(Series, Columns)]) -> impl Iterator<Item = String> {
+        [self.line(&self.header(), &self.widths())].into_iter().chain(self.rows(series))
+    }
+
+    /// The lines of the rows, each with its line ending.
+    pub fn rows<'a>(&'a self, series: &'a [(Series, Columns)]) -> impl Iterator<Item = String> {
+        let widths = self.widths();
+        let rows = series.iter().flat_map(move |(series, columns)| {
+            let series_cells = self.series_cells(series);
+            columns.points().into_iter().map(move |(time, values)| self.row(time, &series_cells, &values))
         });
-        [header].into_iter().chain(points)
+        rows.map(move |row| self.line(&row, &widths))
+    }
+
+    fn escape(&self) -> Escape {
+        match self.style {
+            SheetStyle::Csv => for_spreadsheet,
+            SheetStyle::Table => for_terminal,
+        }
+    }
+
+    fn line(&self, row: &[String], widths: &[usize]) -> String {
+        match self.style {
+            SheetStyle::Csv => row.join(",") + "\r\n",
+            SheetStyle::Table => align(row, widths),
+        }
+    }
+
+    fn widths(&self) -> Vec<usize> {
+        let of_cells =
+            [&self.time_width, &self.metric_width].into_iter().chain(self.labels.values()).chain(self.fields.values());
+        of_cells.zip(self.header()).map(|(&width, name)| name.chars().count().max(width)).collect()
     }
 
     /// A label or field whose name is already taken gets `label:` or `field:` before it.
     fn header(&self) -> Vec<String> {
-        let labels = self.labels.iter().map(|name| ("label:", name.as_ref()));
-        let fields = self.fields.iter().map(|&name| ("field:", name));
+        let labels = self.labels.keys().map(|name| ("label:", name));
+        let fields = self.fields.keys().map(|name| ("field:", name));
         let mut header = vec!["time".to_owned(), "metric".to_owned()];
         let mut taken: HashSet<String> = header.iter().cloned().collect();
         for (prefix, name) in labels.chain(fields) {
-            let mut name = name.to_owned();
+            let mut name = name.clone();
             while taken.contains(&name) {
                 name.insert_str(0, prefix);
             }
-            taken.insert(name.clone());
-            header.push(name);
+            header.push(self.escape()(&name));
+            taken.insert(name);
         }
         header
     }
 
     /// The cells that all rows of a series share: its metric and its labels.
-    fn series_cells(&self, series: &Series, escape: Escape) -> Vec<String> {
+    fn series_cells(&self, series: &Series) -> Vec<String> {
+        let escape = self.escape();
         let labels: BTreeMap<_, _> = series.labels().collect();
         let mut cells = vec![escape(&series.metric())];
-        for name in &self.labels {
-            cells.push(labels.get(name).map(|value| escape(value)).unwrap_or_default());
+        for name in self.labels.keys() {
+            cells.push(labels.get(name.as_str()).map(|value| escape(value)).unwrap_or_default());
         }
         cells
     }
 
     /// `values` are sorted by field.
-    fn row(&self, time: i64, series_cells: &[String], values: &[(&str, &Value)], escape: Escape) -> Vec<String> {
+    fn row(&self, time: i64, series_cells: &[String], values: &[(&str, &Value)]) -> Vec<String> {
         let mut row = Vec::with_capacity(1 + series_cells.len() + self.fields.len());
         row.push(time::timestamp(time).to_string());
         row.extend_from_slice(series_cells);
-        for &field in &self.fields {
+        for field in self.fields.keys() {
             row.push(match values.binary_search_by(|(name, _)| (*name).cmp(field)) {
-                Ok(index) => format_value(values[index].1, escape),
+                Ok(index) => format_value(values[index].1, self.escape()),
                 Err(_) => String::new(),
             });
         }
@@ -94,7 +141,7 @@ fn align(row: &[String], widths: &[usize]) -> String {
     let mut line = String::new();
     for (cell, width) in row.iter().zip(widths) {
         line += cell;
-        line += &" ".repeat(width + 2 - cell.chars().count());
+        line += &" ".repeat(width.saturating_sub(cell.chars().count()) + 2);
     }
     format!("{}\n", line.trim_end())
 }

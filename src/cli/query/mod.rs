@@ -1,14 +1,14 @@
 //! `tidegate query` and `tidegate latest`
 
-mod pages;
+mod print;
 mod promql;
 
 use std::num::NonZeroUsize;
 
-use pages::Output;
+use print::Output;
 
-use super::Outcome;
 use super::client::Client;
+use super::{Outcome, pages};
 use crate::config::Config;
 
 pub const EXAMPLES: &str = "Examples:
@@ -73,7 +73,7 @@ pub struct LatestArguments {
 }
 
 pub fn run(config: &Config, arguments: &Arguments) -> Outcome {
-    let client = arguments.output.client(config)?;
+    let client = pages::client(config, &arguments.output.daemon)?;
     if arguments.is_promql(&client)? {
         return promql::run(&client, arguments);
     }
@@ -86,7 +86,7 @@ pub fn latest(config: &Config, arguments: &LatestArguments) -> Outcome {
         .extend_pairs(arguments.matchers.iter().map(|matcher| ("match", matcher)))
         .extend_pairs(arguments.silent_for.iter().map(|silence| ("silent_for", silence)))
         .finish();
-    let client = arguments.output.client(config)?;
+    let client = pages::client(config, &arguments.output.daemon)?;
     arguments.output.print_pages(&client, &format!("/v1/latest?{parameters}"), "no series match")
 }
 

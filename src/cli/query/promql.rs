@@ -7,9 +7,9 @@ use jiff::tz::TimeZone;
 use serde::Deserialize;
 
 use super::Arguments;
-use super::pages::fetch;
 use crate::cli::Outcome;
 use crate::cli::client::Client;
+use crate::cli::pages::fetch;
 use crate::config::Span;
 use crate::model::prometheus_view::NAME_LABEL;
 use crate::model::time::{self, HOUR, MILLISECOND, SECOND};

@@ -28,8 +28,7 @@ pub struct VictoriaParser<'a> {
     line: u32,
     /// The series whose points are being given out.
     current: Option<Points<'a>>,
-    /// `None` if there is no limit.
-    budget: Option<ExpansionBudget>,
+    budget: ExpansionBudget,
 }
 
 /// What is left of one series. All of it has been checked.
@@ -63,12 +62,7 @@ enum LineError {
 
 impl<'a> VictoriaParser<'a> {
     pub fn new(input: &'a [u8]) -> Self {
-        Self { rest: input, line: 1, current: None, budget: Some(ExpansionBudget::default()) }
-    }
-
-    /// For a part of a file, which starts on `line` and may expand to any size.
-    pub fn for_file(input: &'a [u8], line: u32) -> Self {
-        Self { rest: input, line, current: None, budget: None }
+        Self { rest: input, line: 1, current: None, budget: ExpansionBudget::default() }
     }
 
     fn advance(&mut self, bytes: usize) {
@@ -114,13 +108,11 @@ impl<'a> VictoriaParser<'a> {
         let value = parse_value(points.values.next()?).ok()?;
         let time = parse_time(points.times.next()?).ok()?;
         let line = points.line;
-        if let Some(budget) = &mut self.budget {
-            budget.spend(points.series.text().len());
-            if let Err(refusal) = budget.check(line) {
-                self.current = None;
-                self.rest = &[];
-                return Some(Err(refusal));
-            }
+        self.budget.spend(points.series.text().len());
+        if let Err(refusal) = self.budget.check(line) {
+            self.current = None;
+            self.rest = &[];
+            return Some(Err(refusal));
         }
         let mut draft = batch.draft();
         draft.canonical_series(points.series.text());

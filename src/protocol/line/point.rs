@@ -8,10 +8,10 @@ use crate::model::known::Spelling;
 use crate::model::time::{self, TimeError, Unit};
 use crate::model::{Batch, Draft, Invalid, Reason, Refusal, Value, excerpt, limits};
 
-const METRIC_ESCAPES: &[char] = &[',', ' '];
-const LABEL_ESCAPES: &[char] = &[',', ' ', '='];
-const FIELD_ESCAPES: &[char] = &[',', ' ', '=', '"'];
-const STRING_ESCAPES: &[char] = &['"', '\\'];
+pub const METRIC_ESCAPES: &[char] = &[',', ' '];
+pub const LABEL_ESCAPES: &[char] = &[',', ' ', '='];
+pub const FIELD_ESCAPES: &[char] = &[',', ' ', '=', '"'];
+pub const STRING_ESCAPES: &[char] = &['"', '\\'];
 
 #[derive(Debug, thiserror::Error)]
 pub enum LineError {
