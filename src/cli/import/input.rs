@@ -1,4 +1,4 @@
-//! Opens a file as UTF-8 text, and detects its format.
+//! Opens a file as UTF-8 text.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
@@ -8,24 +8,9 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use indicatif::ProgressBar;
 
-use super::StopReason;
-use crate::model::Batch;
-use crate::protocol::Parser;
-use crate::protocol::line::LineParser;
-
 /// How much of a file is looked at to detect its format, and to find a CSV header.
 const HEAD_BYTES: u64 = 256 << 10;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
-const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
-/// The start of a workbook from Excel 2003 or earlier.
-const XLS_MAGIC: &[u8] = b"\xd0\xcf\x11\xe0";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    Line,
-    Json,
-    Csv,
-}
 
 fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
@@ -61,6 +46,11 @@ fn without_gz(path: &Path) -> &Path {
     }
 }
 
+/// In lower case, and without any `.gz` after it.
+pub fn extension(path: &Path) -> Option<String> {
+    Some(without_gz(path).extension()?.to_string_lossy().to_lowercase())
+}
+
 /// Returns the name of a regular file without its extensions, or `None` for a stream.
 pub fn stem(path: &Path) -> Option<&str> {
     let is_regular_file = matches!(size(path), Ok(Some(_)));
@@ -70,47 +60,47 @@ pub fn stem(path: &Path) -> Option<&str> {
     without_gz(path).file_stem()?.to_str()
 }
 
-/// Text whose start can be looked at before it is read.
+/// Text whose start can be looked at before it is read. If its lines end in CR alone, they are read as ending in LF.
 pub struct Text<R> {
     pub head: Vec<u8>,
-    rest: R,
+    rest: LineEnds<R>,
 }
 
 impl<R: BufRead> Text<R> {
-    pub fn new(mut rest: R) -> io::Result<Self> {
+    pub fn new(mut input: R) -> io::Result<Self> {
         let mut head = Vec::new();
-        rest.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
-        Ok(Self { head, rest })
+        input.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+        // Beside a line feed, a CR is half of a line end, or part of a string.
+        let are_returns = head.contains(&b'\r') && !head.contains(&b'\n');
+        if are_returns {
+            replace_returns(&mut head);
+        }
+        Ok(Self { head, rest: LineEnds { input, are_returns } })
     }
 
     pub fn whole(self) -> impl BufRead {
-        Cursor::new(self.head).chain(self.rest)
+        BufReader::new(Cursor::new(self.head).chain(self.rest))
     }
+}
 
-    pub fn detect_format(&self, path: &Path) -> Result<Format, StopReason> {
-        if self.head.starts_with(ZIP_MAGIC) || self.head.starts_with(XLS_MAGIC) {
-            return Err(StopReason::Content("it is a workbook or a ZIP archive: save it as CSV, or unpack it".into()));
+struct LineEnds<R> {
+    input: R,
+    are_returns: bool,
+}
+
+impl<R: Read> Read for LineEnds<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.input.read(buffer)?;
+        if self.are_returns {
+            replace_returns(&mut buffer[..length]);
         }
-        if self.head.iter().take(4).any(|&byte| byte == 0) {
-            return Err(StopReason::Content("it is not text: save it as UTF-8".into()));
-        }
-        let extension = without_gz(path).extension().map(|extension| extension.to_string_lossy().to_lowercase());
-        Ok(match (extension.as_deref(), self.head.trim_ascii_start().first()) {
-            (Some("csv" | "tsv"), _) => Format::Csv,
-            (Some("json" | "jsonl" | "ndjson"), _) => Format::Json,
-            (Some("lp" | "line"), _) => Format::Line,
-            (_, Some(b'{' | b'[')) => Format::Json,
-            _ if self.may_be_line_protocol() => Format::Line,
-            _ => Format::Csv,
-        })
+        Ok(length)
     }
+}
 
-    /// Whether the head has no data lines, or a valid one among its first hundred.
-    fn may_be_line_protocol(&self) -> bool {
-        let mut parser = LineParser::new(&self.head, None);
-        let mut batch = Batch::default();
-        let lines = std::iter::from_fn(|| parser.next(&mut batch)).take(100).count();
-        lines == 0 || !batch.is_empty()
+fn replace_returns(text: &mut [u8]) {
+    for byte in text.iter_mut().filter(|byte| **byte == b'\r') {
+        *byte = b'\n';
     }
 }
 

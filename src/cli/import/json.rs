@@ -8,18 +8,23 @@ use super::sink::Sink;
 use crate::model::time::Unit;
 use crate::model::{Refusal, limits};
 use crate::protocol::Parser;
-use crate::protocol::json::{Bookmark, JsonParser};
+use crate::protocol::json::{Bookmark, FlatSchema, JsonParser};
 
 /// A sample is read only with this much of the window left, so that the window's end cannot cut it.
 const MARGIN: usize = 2 * limits::LINE_BYTES;
 pub const WINDOW: usize = 4 * MARGIN;
 
-pub fn read(mut input: impl Read, precision: Option<Unit>, sink: &mut Sink) -> Result<(), StopReason> {
+pub fn read(
+    mut input: impl Read,
+    precision: Option<Unit>,
+    flat_schema: Option<&FlatSchema>,
+    sink: &mut Sink,
+) -> Result<(), StopReason> {
     let mut window = Vec::new();
     let mut bookmark = Bookmark::default();
     loop {
         let ended = fill(&mut window, WINDOW, &mut input)?;
-        let mut parser = JsonParser::resume(&window, precision, bookmark);
+        let mut parser = JsonParser::resume(&window, precision, bookmark).with_flat_schema(flat_schema);
         while ended || parser.unread() >= MARGIN {
             let Some(outcome) = parser.next(&mut sink.batch) else { break };
             let line = parser.last_line();

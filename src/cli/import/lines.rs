@@ -10,7 +10,8 @@ use super::sink::Sink;
 use crate::model::limits;
 use crate::model::time::Unit;
 use crate::protocol::Parser;
-use crate::protocol::line::{LineParser, complete_prefix};
+use crate::protocol::json::JsonParser;
+use crate::protocol::line::{LineParser, SAMPLE_COMMENT, complete_prefix};
 
 pub const WINDOW: usize = 4 * limits::LINE_BYTES;
 
@@ -34,6 +35,7 @@ pub fn read(mut input: impl BufRead, precision: Option<Unit>, sink: &mut Sink) -
         while !rest.is_empty() {
             let (section, later) = rest.split_at(section_length(rest));
             follow_context(section, &mut database, sink)?;
+            read_commented_sample(section, lines_before, sink)?;
             read_section(section, lines_before, precision, sink)?;
             lines_before = lines_before.saturating_add(memchr_iter(b'\n', section).count() as u32);
             rest = later;
@@ -57,10 +59,12 @@ fn read_section(section: &[u8], lines_before: u32, precision: Option<Unit>, sink
     Ok(())
 }
 
-/// The length of `lines` up to the next comment that names a database or a retention policy.
+/// The length of `lines` up to the next comment that names a database or a retention policy, or holds a sample.
 fn section_length(lines: &[u8]) -> usize {
     let mut checked = 0;
-    for newline in memmem::find_iter(lines, b"\n# CONTEXT-") {
+    let has_meaning =
+        |comment: &[u8]| comment.starts_with(b"# CONTEXT-") || comment.starts_with(SAMPLE_COMMENT.as_bytes());
+    for newline in memmem::find_iter(lines, b"\n# ").filter(|newline| has_meaning(&lines[newline + 1..])) {
         // The same words inside a string are data, so they count only if a complete line ends just before them.
         let end = newline + 1;
         checked += complete_prefix(&lines[checked..end]);
@@ -71,10 +75,22 @@ fn section_length(lines: &[u8]) -> usize {
     lines.len()
 }
 
+/// tidegate's own exports have a comment for each point that line protocol cannot hold.
+fn read_commented_sample(section: &[u8], lines_before: u32, sink: &mut Sink) -> Result<(), StopReason> {
+    let Some(sample) = first_line(section).strip_prefix(SAMPLE_COMMENT.as_bytes()) else { return Ok(()) };
+    match JsonParser::new(sample, None).next(&mut sink.batch) {
+        Some(outcome) => sink.record(lines_before.saturating_add(1), outcome),
+        None => Ok(()),
+    }
+}
+
+fn first_line(section: &[u8]) -> &[u8] {
+    section.split(|&byte| byte == b'\n').next().unwrap_or_default()
+}
+
 /// An export may hold several databases, each after a comment that names it. Their series must stay apart.
 fn follow_context(section: &[u8], database: &mut String, sink: &mut Sink) -> Result<(), StopReason> {
-    let first_line = section.split(|&byte| byte == b'\n').next().unwrap_or_default();
-    let first_line = String::from_utf8_lossy(first_line);
+    let first_line = String::from_utf8_lossy(first_line(section));
     if let Some(name) = first_line.strip_prefix("# CONTEXT-DATABASE:") {
         *database = name.trim().into();
         sink.use_database(database)?;

@@ -1,24 +1,29 @@
 //! `tidegate import`: reads files here, and sends their points to a daemon as JSON samples.
 
+mod answer;
 mod csv;
+mod format;
 mod input;
 mod json;
 mod lines;
+mod prometheus;
 mod send;
 mod sink;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod victoria;
 
 use std::io::{self, BufRead, Write, stderr, stdout};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use format::{Format, JsonForm};
 use indicatif::ProgressBar;
-use input::Format;
+use input::Text;
 use send::Sender;
 pub use sink::Destination;
-use sink::Sink;
+use sink::{Discard, Sink};
 pub use summary::FileSummary;
 use summary::Summary;
 
@@ -26,6 +31,7 @@ use super::{Outcome, client, progress};
 use crate::config::{Config, Span};
 use crate::model::labels::{Database, ExtraLabel, WriteLabels};
 use crate::model::time::Unit;
+use crate::protocol::json::FlatSchema;
 
 pub const EXAMPLES: &str = "Examples:
   tidegate import export.lp.gz
@@ -42,7 +48,7 @@ pub struct Arguments {
     /// How long to keep trying while the daemon cannot take points
     #[arg(long, default_value = "5m", value_name = "DURATION")]
     retry_for: Span,
-    /// Print the points as JSON samples, and send nothing
+    /// Print the points as JSON samples, say which form each file has, and send nothing
     #[arg(long, conflicts_with = "json")]
     dry_run: bool,
     /// Print the summary as JSON
@@ -68,6 +74,24 @@ pub struct ReadOptions {
     csv: csv::Options,
 }
 
+impl ReadOptions {
+    fn format(&self, path: &Path, head: &[u8]) -> Result<Format, StopReason> {
+        let format = match self.format {
+            Some(format) => format,
+            None => Format::detect(path, head)?,
+        };
+        let has_unused_flags = match format {
+            Format::Csv => false,
+            Format::Json => self.csv.has_flags_of_its_own(),
+            Format::Line | Format::Prometheus => self.csv != csv::Options::default(),
+        };
+        if has_unused_flags {
+            return Err(StopReason::Content("it is not CSV, and flags for CSV were given: see --format".into()));
+        }
+        Ok(format)
+    }
+}
+
 /// Why a file was not read to its end.
 #[derive(Debug, thiserror::Error)]
 pub enum StopReason {
@@ -76,6 +100,9 @@ pub enum StopReason {
     /// The file cannot be understood from here on.
     #[error("{0}")]
     Content(String),
+    /// The file could mean two things, and a flag must decide. It is imported whole or not at all.
+    #[error("{0}")]
+    Unclear(String),
     /// The points could not be delivered, so there is no use in trying the next file.
     #[error("{0}")]
     Destination(String),
@@ -99,7 +126,8 @@ pub fn run(config: &Config, arguments: &Arguments) -> Outcome {
             summary.stopped = Some("it was not read".into());
             continue;
         }
-        let outcome = read(path, &arguments.read_options, &progress, &mut *destination, summary);
+        let checked = if arguments.dry_run { Ok(()) } else { check(path, &arguments.read_options, &progress) };
+        let outcome = checked.and_then(|()| read(path, &arguments.read_options, &progress, &mut *destination, summary));
         if matches!(outcome, Err(StopReason::Closed)) {
             return Ok(ExitCode::SUCCESS);
         }
@@ -113,9 +141,9 @@ pub fn run(config: &Config, arguments: &Arguments) -> Outcome {
         writeln!(stdout(), "{}", serde_json::to_string_pretty(&summary)?)?;
     } else if arguments.dry_run {
         // Standard output has the points.
-        summary.write("read", &mut stderr(), &mut stderr())?;
+        summary.write(true, &mut stderr(), &mut stderr())?;
     } else {
-        summary.write("stored", &mut stdout(), &mut stderr())?;
+        summary.write(false, &mut stdout(), &mut stderr())?;
     }
     Ok(if summary.is_clean() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -130,6 +158,24 @@ fn total_size(files: &[PathBuf]) -> Result<Option<u64>, String> {
     Ok(sizes.into_iter().sum())
 }
 
+/// Reads a CSV file without storing it, and fails if any part could mean two things. A stream cannot be read twice.
+fn check(path: &Path, read_options: &ReadOptions, progress: &ProgressBar) -> Result<(), StopReason> {
+    if input::size(path)?.is_none() {
+        return Ok(());
+    }
+    let start = progress.position();
+    progress.set_message("checking");
+    let text = Text::new(input::open(path, progress)?)?;
+    let outcome = match read_options.format(path, &text.head)? {
+        Format::Csv => import(path, text, read_options, Sink::new(&mut Discard, &mut FileSummary::default())),
+        _ => Ok(()),
+    };
+    progress.set_position(start);
+    progress.reset_eta();
+    // After any other fault, the points before it are still worth storing.
+    if matches!(outcome, Err(StopReason::Unclear(_))) { outcome } else { Ok(()) }
+}
+
 /// Gives a file's points to `destination`.
 pub fn read(
     path: &Path,
@@ -138,28 +184,54 @@ pub fn read(
     destination: &mut dyn Destination,
     summary: &mut FileSummary,
 ) -> Result<(), StopReason> {
-    import(path, input::open(path, progress)?, read_options, Sink::new(destination, summary))
+    import(path, Text::new(input::open(path, progress)?)?, read_options, Sink::new(destination, summary))
 }
 
-fn import(path: &Path, text: impl BufRead, read_options: &ReadOptions, mut sink: Sink) -> Result<(), StopReason> {
+fn import(path: &Path, text: Text<impl BufRead>, read_options: &ReadOptions, mut sink: Sink) -> Result<(), StopReason> {
     let labels = WriteLabels::new(read_options.extra_label.clone(), Database::Unlabelled);
     sink.labels = labels.map_err(|error| StopReason::Content(format!("--extra-label: {error}")))?;
-    let text = input::Text::new(text)?;
-    let format = match read_options.format {
-        Some(format) => format,
-        None => text.detect_format(path)?,
-    };
-    if format != Format::Csv && read_options.csv != csv::Options::default() {
-        return Err(StopReason::Content("it is not CSV, and flags for CSV were given: see --format".into()));
-    }
-    let outcome = match format {
-        Format::Csv => csv::read(text, input::stem(path), &read_options.csv, read_options.precision, &mut sink),
-        Format::Line => lines::read(text.whole(), read_options.precision, &mut sink),
-        Format::Json => json::read(text.whole(), read_options.precision, &mut sink),
+    let precision = read_options.precision;
+    let outcome = match read_options.format(path, &text.head)? {
+        Format::Csv => csv::read(text, input::stem(path), &read_options.csv, precision, &mut sink),
+        Format::Json => read_json(text, read_options, &mut sink),
+        Format::Line => {
+            sink.summary.form = Some("line protocol");
+            lines::read(text.whole(), precision, &mut sink)
+        }
+        Format::Prometheus => {
+            sink.summary.form = Some("Prometheus text or OpenMetrics");
+            prometheus::read(text.whole(), precision, &mut sink)
+        }
     };
     // The points before an error in the file are good, so they are delivered unless delivery itself has failed.
     if !matches!(outcome, Err(StopReason::Destination(_))) {
         sink.flush()?;
     }
     outcome
+}
+
+fn read_json(text: Text<impl BufRead>, read_options: &ReadOptions, sink: &mut Sink) -> Result<(), StopReason> {
+    let csv::Options { metric, labels, .. } = &read_options.csv;
+    match (JsonForm::detect(&text.head), metric.as_deref(), &labels[..]) {
+        (JsonForm::Samples, None, []) => {
+            sink.summary.form = Some("JSON samples");
+            json::read(text.whole(), read_options.precision, None, sink)
+        }
+        (JsonForm::Samples, Some(metric), _) => {
+            sink.summary.form = Some("flat JSON objects");
+            let schema = FlatSchema::new(metric, labels).map_err(|invalid| StopReason::Content(invalid.to_string()))?;
+            json::read(text.whole(), read_options.precision, Some(&schema), sink)
+        }
+        (JsonForm::Answer, metric, []) => {
+            sink.summary.form = Some("the JSON answer of a query");
+            answer::read(text.whole(), metric, sink)
+        }
+        (JsonForm::Victoria, None, []) => {
+            sink.summary.form = Some("VictoriaMetrics' JSON lines");
+            victoria::read(text.whole(), sink)
+        }
+        _ => Err(StopReason::Content(
+            "in JSON, --metric and --label are for flat objects, and --label needs --metric".into(),
+        )),
+    }
 }

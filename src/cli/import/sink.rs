@@ -17,6 +17,15 @@ pub trait Destination {
     fn use_database(&mut self, _name: Option<&str>) {}
 }
 
+/// For a file that is only being checked.
+pub struct Discard;
+
+impl Destination for Discard {
+    fn deliver(&mut self, _batch: &Batch, _summary: &mut FileSummary) -> Result<(), StopReason> {
+        Ok(())
+    }
+}
+
 pub struct Sink<'a> {
     pub batch: Batch,
     pub summary: &'a mut FileSummary,

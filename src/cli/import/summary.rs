@@ -8,6 +8,8 @@ use serde::Serialize;
 
 /// A daemon names this many errors in one reply, so those that are listed are always a file's first.
 const MAX_LISTED_ERRORS: usize = 20;
+/// A file with many tables could have notes on each.
+const MAX_NOTES: usize = 20;
 
 #[derive(Debug, Serialize)]
 pub struct Summary {
@@ -19,6 +21,8 @@ pub struct Summary {
 #[derive(Debug, Default, Serialize)]
 pub struct FileSummary {
     pub file: String,
+    /// What it was recognised as, such as "Flux CSV".
+    pub form: Option<&'static str>,
     pub accepted: usize,
     pub refused: usize,
     /// Points without a time, which were given the time of the import.
@@ -50,6 +54,12 @@ impl FileSummary {
         Self { file: name.replace(char::is_control, "?"), ..Self::default() }
     }
 
+    pub fn add_note(&mut self, note: String) {
+        if self.notes.len() < MAX_NOTES && !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
     /// Errors arrive out of order, as the daemon reports on a batch after later lines have been parsed.
     pub fn add_error(&mut self, line: u32, cause: String) {
         let index = self.errors.partition_point(|listed| listed.line <= line);
@@ -69,9 +79,12 @@ impl Summary {
         self.refused == 0 && self.files.iter().all(|file| file.stopped.is_none())
     }
 
-    /// `verb` says what happened to the accepted points.
-    pub fn write(&self, verb: &str, out: &mut impl Write, error_out: &mut impl Write) -> io::Result<()> {
-        for FileSummary { file, accepted, refused, untimed, notes, errors, stopped, .. } in &self.files {
+    pub fn write(&self, is_dry_run: bool, out: &mut impl Write, error_out: &mut impl Write) -> io::Result<()> {
+        let verb = if is_dry_run { "read" } else { "stored" };
+        for FileSummary { file, form, accepted, refused, untimed, notes, errors, stopped, .. } in &self.files {
+            if let Some(form) = form.filter(|_| is_dry_run) {
+                writeln!(out, "{file}: recognised as {form}")?;
+            }
             for note in notes {
                 writeln!(out, "{file}: {note}")?;
             }

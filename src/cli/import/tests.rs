@@ -31,7 +31,8 @@ impl Destination for Vec<Sample> {
 pub fn import_text(text: &[u8], read_options: &ReadOptions) -> Imported {
     let mut points = Vec::new();
     let mut summary = FileSummary::default();
-    let stop = import(Path::new("-"), text, read_options, Sink::new(&mut points, &mut summary)).err();
+    let stop =
+        import(Path::new("-"), Text::new(text).unwrap(), read_options, Sink::new(&mut points, &mut summary)).err();
     Imported { points, summary: FileSummary { stopped: stop.map(|stop| stop.to_string()), ..summary } }
 }
 

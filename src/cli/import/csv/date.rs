@@ -75,8 +75,10 @@ pub fn readings(cell: &str, precision: Option<Unit>) -> [Option<Moment>; 3] {
         return [exact(instant); 3];
     }
     let Some((date, time_of_day, offset)) = split_off_clock(cell) else { return [None; 3] };
-    date_readings(date).map(|date| {
-        let local = date?.to_datetime(time_of_day);
+    // A date that is a number may have a time of day from another column.
+    let numbered = parse_compact(date).or_else(|| parse_serial_day(date)).map(|midnight| [Some(midnight.date()); 3]);
+    numbered.unwrap_or_else(|| date_readings(date)).map(|date| {
+        let local = DateTime::from(date?).checked_add(time_of_day).ok()?;
         match offset {
             Some(offset) => exact(offset.to_timestamp(local).ok()?),
             None => Some(Moment::Local(local)),
@@ -128,8 +130,8 @@ fn parse_serial_day(number: &str) -> Option<DateTime> {
 }
 
 /// Splits a cell into the text of its date, its time of day and its offset. A date alone is at midnight.
-fn split_off_clock(cell: &str) -> Option<(&str, Time, Option<Offset>)> {
-    let Some(found) = CLOCK.as_ref()?.captures(cell) else { return Some((cell, Time::midnight(), None)) };
+fn split_off_clock(cell: &str) -> Option<(&str, SignedDuration, Option<Offset>)> {
+    let Some(found) = CLOCK.as_ref()?.captures(cell) else { return Some((cell, SignedDuration::ZERO, None)) };
     let groups = [1, 2, 3, 4, 5, 6, 7].map(|index| found.get(index).map(|group| group.as_str()));
     let [hour, minute, second, fraction, half_of_day, utc_name, offset] = groups;
 
@@ -140,7 +142,10 @@ fn split_off_clock(cell: &str) -> Option<(&str, Time, Option<Offset>)> {
     };
     // The fraction is padded or cut to nine digits.
     let nanos = format!("{:0<9.9}", fraction.unwrap_or_default()).parse().ok()?;
-    let time_of_day = Time::new(hour, number(minute), number(second), nanos).ok()?;
+    let time_of_day = match (hour, number(minute), number(second), nanos) {
+        (24, 0, 0, 0) => SignedDuration::from_hours(24),
+        (hour, minute, second, nanos) => Time::new(hour, minute, second, nanos).ok()?.duration_since(Time::midnight()),
+    };
     let offset = match offset {
         Some(text) => Some(parse_offset(text)?),
         None => utc_name.map(|_| Offset::UTC),

@@ -2,12 +2,13 @@
 
 use crate::model::Value;
 
-const MISSING: &[&str] = &["", "-", "--", "\u{2013}", "\u{2014}", "na", "n/a", "#n/a", "null", "none", "\\n"];
+const MISSING: &[&str] =
+    &["", "-", "--", "\u{2013}", "\u{2014}", "na", "n/a", "#n/a", "null", "none", "undefined", "\\n"];
 const UNIT_SIGNS: [char; 5] = ['%', '$', '€', '£', '¥'];
 /// What may stand between the thousands, whatever the decimal mark is.
 const GROUP_MARKS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '\u{2019}'];
 /// Up to here, a float holds every integer.
-const MAX_EXACT_INTEGER: u64 = 1 << 53;
+pub const MAX_EXACT_INTEGER: u64 = 1 << 53;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Decimal {
@@ -15,12 +16,14 @@ pub enum Decimal {
     Comma,
 }
 
+/// What each [`Decimal`] mark makes of a cell: a number, a boolean or nothing.
+pub type Readings = [Option<Value<'static>>; 2];
+
 pub fn is_missing(cell: &str) -> bool {
     MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
-/// What each [`Decimal`] mark makes of a cell: a number, a boolean or nothing.
-pub fn readings(cell: &str) -> [Option<Value<'static>>; 2] {
+pub fn readings(cell: &str) -> Readings {
     if let Some(value) = parse_word(cell) {
         return [Some(value.clone()), Some(value)];
     }

@@ -12,12 +12,6 @@ const BUFFER_BYTES: usize = 8 << 10;
 /// unless an open quote takes both into its cell.
 const END_MARK: u8 = 0x1a;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Dialect {
-    pub delimiter: u8,
-    pub line_end: u8,
-}
-
 #[derive(Clone, Debug)]
 pub struct Row {
     pub line: u32,
@@ -25,6 +19,8 @@ pub struct Row {
     pub lines: usize,
     /// The cells, without any empty ones at the end.
     pub cells: Vec<String>,
+    /// The cells that were changed by cleaning, as they were written, in the order of their columns.
+    uncleaned: Vec<(usize, String)>,
     /// Why the row cannot be used, if it cannot.
     pub error: Option<&'static str>,
 }
@@ -34,8 +30,20 @@ impl Row {
         self.cells.get(column).map_or("", |cell| cell)
     }
 
+    pub fn cell_as_written(&self, column: usize) -> &str {
+        match self.uncleaned.binary_search_by_key(&column, |&(column, _)| column) {
+            Ok(index) => &self.uncleaned[index].1,
+            Err(_) => self.cell(column),
+        }
+    }
+
+    pub fn is_padded(&self) -> bool {
+        !self.uncleaned.is_empty()
+    }
+
     pub fn bytes(&self) -> usize {
-        self.cells.iter().map(|cell| size_of::<String>() + cell.len()).sum()
+        let uncleaned = self.uncleaned.iter().map(|(_, cell)| cell);
+        self.cells.iter().chain(uncleaned).map(|cell| size_of::<String>() + cell.len()).sum()
     }
 }
 
@@ -43,20 +51,18 @@ impl Row {
 pub struct Rows<R> {
     reader: Reader<io::Take<io::Chain<R, io::Cursor<[u8; 2]>>>>,
     record: ByteRecord,
-    line_end: u8,
-    lines_read: u64,
 }
 
 impl<R: Read> Rows<R> {
-    pub fn new(text: R, Dialect { delimiter, line_end }: Dialect) -> Self {
+    pub fn new(text: R, delimiter: u8) -> Self {
         let mut builder = ReaderBuilder::new();
         // The reader's count of lines is exact only if every row ends with the same byte. A CR before it is trimmed.
-        builder.has_headers(false).flexible(true).delimiter(delimiter).terminator(Terminator::Any(line_end));
+        builder.has_headers(false).flexible(true).delimiter(delimiter).terminator(Terminator::Any(b'\n'));
         builder.buffer_capacity(BUFFER_BYTES);
-        let marked = text.chain(io::Cursor::new([line_end, END_MARK]));
+        let marked = text.chain(io::Cursor::new([b'\n', END_MARK]));
         // The limit is set anew before each row.
         let reader = builder.from_reader(marked.take(0));
-        Self { reader, record: ByteRecord::new(), line_end, lines_read: 0 }
+        Self { reader, record: ByteRecord::new() }
     }
 
     fn read(&mut self) -> Result<Option<Row>, StopReason> {
@@ -73,11 +79,9 @@ impl<R: Read> Rows<R> {
         if !found {
             return Ok(None);
         }
-        let has_open_quote = self.record.as_slice().ends_with(&[self.line_end, END_MARK]);
-        let lines = memchr::memchr_iter(self.line_end, self.record.as_slice()).count() + usize::from(!has_open_quote);
-        self.lines_read += lines as u64;
-        let next_line = if self.line_end == b'\n' { self.reader.position().line() } else { self.lines_read + 1 };
-        let line = u32::try_from(next_line - lines as u64).unwrap_or(u32::MAX);
+        let has_open_quote = self.record.as_slice().ends_with(&[b'\n', END_MARK]);
+        let lines = memchr::memchr_iter(b'\n', self.record.as_slice()).count() + usize::from(!has_open_quote);
+        let line = u32::try_from(self.reader.position().line() - lines as u64).unwrap_or(u32::MAX);
         let error = if has_open_quote {
             Some("a quote is never closed")
         } else if self.record.iter().any(|cell| str::from_utf8(cell).is_err()) {
@@ -85,15 +89,24 @@ impl<R: Read> Rows<R> {
         } else {
             None
         };
-        Ok(Some(Row { line, lines, cells: self.cells(), error }))
+        let mut row = Row { line, lines, cells: Vec::with_capacity(self.record.len()), uncleaned: Vec::new(), error };
+        self.fill_cells(&mut row);
+        Ok(Some(row))
     }
 
-    fn cells(&self) -> Vec<String> {
-        let mut cells = Vec::from_iter(self.record.iter().map(|cell| clean(&String::from_utf8_lossy(cell)).to_owned()));
-        while cells.last().is_some_and(String::is_empty) {
-            cells.pop();
+    fn fill_cells(&self, row: &mut Row) {
+        for (column, bytes) in self.record.iter().enumerate() {
+            let is_last = column + 1 == self.record.len();
+            let written = String::from_utf8_lossy(bytes.strip_suffix(b"\r").filter(|_| is_last).unwrap_or(bytes));
+            let cleaned = clean(&written);
+            row.cells.push(cleaned.into());
+            if !cleaned.is_empty() && cleaned.len() != written.len() {
+                row.uncleaned.push((column, written.into()));
+            }
         }
-        cells
+        while row.cells.last().is_some_and(String::is_empty) {
+            row.cells.pop();
+        }
     }
 }
 

@@ -1,23 +1,25 @@
-//! Turns rows into points.
-
-use std::borrow::Cow;
-use std::collections::HashMap;
+//! Turns the rows under one header into points.
 
 use jiff::tz::TimeZone;
 
+use super::cells::{CellError, NumberReader, TimeReader};
 use super::columns::{self, Role};
-use super::convention::{Convention, Unclear};
-use super::date::{self, Moment};
+use super::data_type::{self, DataType, Marks};
+use super::form::{self, Form};
 use super::header::Header;
+use super::number::{self, Readings};
+use super::overwrites::Overwrites;
 use super::rows::Row;
-use super::{Options, number};
+use super::time_columns::TimeColumns;
+use super::units::{ColumnUnit, Quantity, UnitError};
+use super::{Options, names};
 use crate::model::time::Unit;
-use crate::model::{Batch, Invalid, Label, Refusal, Value, excerpt};
+use crate::model::{Batch, Invalid, Label, Refusal, SAMPLE_FIELD, SeriesId, Value, excerpt};
 
 pub enum RowError {
     /// The row is refused, and the import goes on.
     Refused(Refusal),
-    /// A cell has two readings, and only a flag can decide between them. The import stops.
+    /// The row has two readings, and only a flag can decide between them. The import stops.
     Ambiguous(String),
     /// The row has a time and no value, as a gap in a recording does.
     Gap,
@@ -33,109 +35,102 @@ fn refused(cause: impl Into<String>) -> RowError {
     RowError::Refused(Refusal::malformed(0, cause))
 }
 
+fn row_error(error: CellError, row: &Row) -> RowError {
+    match error {
+        CellError::Wrong(cause) => refused(cause),
+        CellError::Ambiguous(cause) => RowError::Ambiguous(format!("line {}: {cause}", row.line)),
+    }
+}
+
+/// What holds for all the tables of a file.
+#[derive(Clone, Copy)]
+pub struct FileSettings<'a> {
+    /// The metric, if nothing else names one.
+    pub name: Option<&'a str>,
+    pub delimiter: u8,
+    pub precision: Option<Unit>,
+    pub options: &'a Options,
+}
+
 pub struct Table<'a> {
     header: &'a Header,
+    options: &'a Options,
     roles: Vec<Role>,
+    units: Vec<ColumnUnit>,
     /// The metric of every row, or `None` if a column has it.
     metric: Option<&'a str>,
-    precision: Option<Unit>,
-    decimal_mark: Convention<2>,
-    date_order: Convention<3>,
-    zone: Option<TimeZone>,
-    machine_zone: TimeZone,
-    assumed_utc: bool,
+    time_columns: Option<TimeColumns>,
+    /// Flux's `_value`, and Home Assistant's `entity_id`.
+    value_column: Option<usize>,
+    entity_column: Option<usize>,
+    numbers: NumberReader,
+    times: TimeReader,
+}
+
+/// What a row's cells say, apart from its time.
+#[derive(Default)]
+struct Parts<'r> {
+    metric: Option<&'r str>,
+    labels: Vec<Label<'r>>,
+    fields: Vec<(&'r str, Value<'r>)>,
 }
 
 impl<'a> Table<'a> {
-    /// Infers how to read the file from its first `rows`. Fails, before anything is stored, if that would take a guess.
-    pub fn infer(
-        header: &'a Header,
-        rows: &[Row],
-        file_name: Option<&'a str>,
-        options: &'a Options,
-        precision: Option<Unit>,
-    ) -> Result<Self, String> {
-        let roles = columns::roles(header, rows, options)?;
-        if !roles.iter().any(|role| matches!(role, Role::Number | Role::Text | Role::Undecided { .. })) {
+    /// Infers how to read the table from its first `rows`. Fails if that would take a guess.
+    pub fn infer(header: &'a Header, rows: &[Row], file: FileSettings<'a>) -> Result<Self, String> {
+        let options = file.options;
+        let names = &header.names;
+        let time_columns = header.time.map(|time| TimeColumns::find(names, time, rows, options)).transpose()?;
+        let in_time = time_columns.as_ref().map(TimeColumns::columns).unwrap_or_default();
+        let roles = columns::roles(header, &in_time, rows, options)?;
+        if !roles.iter().any(|role| role.is_field() || matches!(role, Role::Undecided(_))) {
             return Err("no column holds numbers: name those to store as text with --field".into());
         }
         let metric = if roles.contains(&Role::Metric) {
             None
         } else {
-            let name = options.metric.as_deref().or(file_name);
-            Some(name.ok_or("no column is named metric: give --metric")?)
+            Some(options.metric.as_deref().or(file.name).ok_or("no column is named metric: give --metric")?)
         };
         let mut table = Self {
             header,
+            options,
             roles,
+            units: vec![ColumnUnit::default(); names.len()],
             metric,
-            precision,
-            decimal_mark: Convention::new(options.decimal.map(|decimal| decimal as usize)),
-            date_order: Convention::new(options.date_order.map(|order| order as usize)),
-            zone: options.timezone.clone().or(header.is_utc().then_some(TimeZone::UTC)),
-            machine_zone: TimeZone::try_system().unwrap_or(TimeZone::UTC),
-            assumed_utc: false,
+            time_columns,
+            value_column: names::position(names, "_value").filter(|_| header.form != Form::Plain),
+            entity_column: names::position(names, "entity_id"),
+            numbers: NumberReader::new(file.delimiter, options),
+            times: time_reader(header, &in_time, file),
         };
-        table.learn_conventions(rows);
-        let roles_are_guessed = options.labels.is_empty() && options.fields.is_empty();
-        table.try_rows(rows, roles_are_guessed)?;
+        for row in rows.iter().filter(|row| row.cells.len() <= names.len()) {
+            table.learn_from(row);
+        }
         Ok(table)
     }
 
-    fn learn_conventions(&mut self, rows: &[Row]) {
-        for row in rows {
-            if row.cells.len() > self.header.row.cells.len() {
-                continue;
-            }
-            let time = self.time_text(row);
-            self.date_order.learn(&date::readings(&time, self.precision));
-            for (cell, role) in row.cells.iter().zip(&self.roles) {
-                if *role == Role::Number {
-                    self.decimal_mark.learn(&number::readings(cell));
+    fn learn_from(&mut self, row: &Row) {
+        if let Some(Ok(time)) = self.time_columns.as_ref().map(|columns| columns.text(row)) {
+            self.times.learn(&time);
+        }
+        for (column, cell) in row.cells.iter().enumerate() {
+            match self.roles[column] {
+                Role::Number => {
+                    let (quantity, readings) = self.split_quantity(cell);
+                    self.numbers.learn(&readings);
+                    if readings != [None, None] {
+                        self.units[column].learn(quantity);
+                    }
                 }
+                Role::Mixed | Role::State => self.numbers.learn(&mixed_readings(cell)),
+                _ => {}
             }
         }
-    }
-
-    /// Reads `rows` without storing them, and fails if one is ambiguous. If the columns' roles are guessed, it also
-    /// fails if a row would overwrite another, since that shows a label that was taken for a field.
-    fn try_rows(&mut self, rows: &[Row], roles_are_guessed: bool) -> Result<(), String> {
-        let mut seen = HashMap::new();
-        for row in rows {
-            let mut batch = Batch::default();
-            if let Err(RowError::Ambiguous(cause)) = self.add(row, &mut batch) {
-                return Err(format!("line {}: {cause}", row.line));
-            }
-            if !roles_are_guessed {
-                continue;
-            }
-            let Some(point) = batch.rows().first() else { continue };
-            let Some(earlier) = seen.insert((point.id, point.time), row) else { continue };
-            if let Some(column) = self.conflicting_column(earlier, row) {
-                return Err(format!(
-                    "lines {} and {} have the same time and labels, and differ in {}: if a column tells them apart, \
-                     name it with --label; to keep the later row, name that one with --field",
-                    earlier.line,
-                    row.line,
-                    excerpt(self.header.row.cell(column)),
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    /// The first column of numbers in which both rows have a value, and not the same one.
-    fn conflicting_column(&self, earlier: &Row, later: &Row) -> Option<usize> {
-        (0..self.roles.len()).find(|&column| {
-            let old = earlier.cell(column);
-            let new = later.cell(column);
-            self.roles[column] == Role::Number && old != new && !number::is_missing(old) && !number::is_missing(new)
-        })
     }
 
     /// Adds the row's point to `batch`.
-    pub fn add(&mut self, row: &Row, batch: &mut Batch) -> Result<(), RowError> {
-        let mut outcome = self.read(row, batch);
+    pub fn add(&mut self, row: &Row, batch: &mut Batch, overwrites: &mut Overwrites) -> Result<(), RowError> {
+        let mut outcome = self.read(row, batch, overwrites);
         if let Err(RowError::Refused(refusal)) = &mut outcome
             && row.lines > 1
         {
@@ -144,121 +139,187 @@ impl<'a> Table<'a> {
         outcome
     }
 
-    fn read(&mut self, row: &Row, batch: &mut Batch) -> Result<(), RowError> {
-        let names = &self.header.row.cells;
+    fn read(&mut self, row: &Row, batch: &mut Batch, overwrites: &mut Overwrites) -> Result<(), RowError> {
+        let width = self.header.names.len();
         if let Some(cause) = row.error {
             return Err(refused(cause));
         }
-        if row.cells.len() > names.len() {
-            return Err(refused(format!("it has {} cells, and the header {}", row.cells.len(), names.len())));
+        if row.cells.len() > width {
+            return Err(refused(format!("it has {} cells, and the header {width}", row.cells.len())));
         }
-        let time = self.time(row)?;
+        let time = self.time(row).map_err(|error| row_error(error, row))?;
+        let mut parts = Parts { metric: self.metric, ..Parts::default() };
+        for (column, cell) in row.cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
+            self.read_cell(row, column, &mut parts).map_err(|error| {
+                let subject = format!("{} in column {}", excerpt(cell), excerpt(&self.header.names[column]));
+                row_error(error.about(&subject), row)
+            })?;
+        }
+
         let mut draft = batch.draft();
-        let mut metric = self.metric;
-        let mut labels = Vec::<Label>::new();
-        for (column, cell) in row.cells.iter().enumerate() {
-            if cell.is_empty() {
-                continue;
-            }
-            if let Role::Undecided { is_field } = self.roles[column] {
-                self.roles[column] = columns::decide(is_field, std::iter::once(cell.as_str()));
-            }
-            let name = &names[column];
-            match self.roles[column] {
-                Role::Metric => metric = Some(cell),
-                Role::Label => labels.push((name.into(), cell.into())),
-                Role::Text => draft.field(name, &Value::Str(cell.into()))?,
-                Role::Number if !number::is_missing(cell) => draft.field(name, &self.number(name, cell)?)?,
-                _ => {}
-            }
+        draft.series(parts.metric.unwrap_or_default(), &mut parts.labels)?;
+        for (name, value) in &parts.fields {
+            draft.field(name, value)?;
         }
-        draft.series(metric.unwrap_or_default(), &mut labels)?;
-        Ok(draft.finish(Some(time), row.line)?)
+        if let Some(time) = time.filter(|_| self.roles_are_guessed()) {
+            let series = SeriesId::of(draft.series_text());
+            overwrites.check(series, time, &parts.fields, row.line).map_err(RowError::Ambiguous)?;
+        }
+        Ok(draft.finish(time, row.line)?)
     }
 
-    fn number(&mut self, name: &str, cell: &str) -> Result<Value<'static>, RowError> {
+    fn roles_are_guessed(&self) -> bool {
+        let form_states_them = matches!(self.header.form, Form::InfluxWrite | Form::HomeAssistant);
+        !form_states_them && self.options.labels.is_empty() && self.options.fields.is_empty()
+    }
+
+    fn time(&mut self, row: &Row) -> Result<Option<i64>, CellError> {
+        let Some(columns) = &self.time_columns else { return Ok(None) };
+        let text = columns.text(row).map_err(|cause| CellError::Ambiguous(cause.into()))?;
+        self.times.read(&text).map(Some)
+    }
+
+    fn read_cell<'r>(&mut self, row: &'r Row, column: usize, parts: &mut Parts<'r>) -> Result<(), CellError>
+    where
+        'a: 'r,
+    {
+        let header = self.header;
+        let cell = row.cell(column);
+        if let Role::Undecided(text_is) = self.roles[column] {
+            self.roles[column] = columns::decide(header, text_is, std::iter::once(cell));
+        }
+        let name = if Some(column) == self.value_column { self.value_name(row) } else { &header.names[column] };
+        let is_gap =
+            || header.form == Form::HomeAssistant && (form::is_unknown_state(cell) || number::is_missing(cell));
+        match self.roles[column] {
+            Role::Metric => parts.metric = Some(cell),
+            Role::Label => parts.labels.push((name.into(), cell.into())),
+            Role::Tags => {
+                let tags = form::parse_tags(cell).ok_or_else(|| CellError::wrong("is not name=value"))?;
+                parts.labels.extend(tags);
+            }
+            Role::Text => parts.fields.push((name, Value::Str(cell.into()))),
+            Role::Number if !number::is_missing(cell) => parts.fields.push((name, self.quantity(column, cell)?)),
+            Role::Typed => parts.fields.extend(self.typed(row, column)?.map(|value| (name, value))),
+            Role::Mixed if !is_gap() => parts.fields.push((name, self.mixed(cell)?)),
+            Role::State if !is_gap() => {
+                let entity = self.entity_column.map_or("", |column| row.cell(column));
+                parts.fields.push(form::state_field(entity, self.mixed(cell)?));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The name of the field that is in the column `_value`.
+    fn value_name<'r>(&self, row: &'r Row) -> &'r str {
+        self.roles.iter().position(|role| *role == Role::FieldName).map_or(SAMPLE_FIELD, |column| row.cell(column))
+    }
+
+    fn split_quantity<'r>(&self, cell: &'r str) -> (Quantity<'r>, Readings) {
         let readings = number::readings(cell);
-        let unclear = match self.decimal_mark.read(&readings) {
-            Ok(value) => return Ok(value),
-            Err(unclear) => unclear,
-        };
-        // Files with a decimal comma are delimited by semicolons. In any other, a lone point is a decimal point.
-        let favours_point =
-            self.header.dialect.delimiter != b';' && !cell.contains(',') && !self.decimal_mark.is_mixed();
-        let [with_point, _] = readings;
-        let about = |what: &str| format!("{} in column {} {what}", excerpt(cell), excerpt(name));
-        match (unclear, with_point) {
-            (Unclear::Ambiguous, Some(value)) if favours_point => Ok(value),
-            (Unclear::Ambiguous, _) => {
-                Err(RowError::Ambiguous(about("could be two numbers: give --decimal point or --decimal comma")))
-            }
-            (Unclear::Inconsistent, _) => Err(refused(about("does not fit the file's decimal mark"))),
-            (Unclear::Unreadable, _) => Err(refused(about("is not a number"))),
+        if readings == [None, None]
+            && let Some(quantity) = Quantity::parse(cell, columns::is_from_grafana(self.header))
+        {
+            return (quantity, number::readings(quantity.number));
+        }
+        (Quantity::bare(cell), readings)
+    }
+
+    fn quantity(&mut self, column: usize, cell: &str) -> Result<Value<'static>, CellError> {
+        let (quantity, readings) = self.split_quantity(cell);
+        let value = self.numbers.read(quantity.number, readings)?;
+        self.units[column].convert(value, quantity, &self.options.units).map_err(|error| match error {
+            UnitError::Stray(cause) => CellError::Wrong(cause),
+            UnitError::Mixed(cause) => CellError::Ambiguous(cause),
+        })
+    }
+
+    fn mixed<'r>(&mut self, cell: &'r str) -> Result<Value<'r>, CellError> {
+        match mixed_readings(cell) {
+            [None, None] => Ok(Value::Str(cell.into())),
+            readings => self.numbers.read(cell, readings),
         }
     }
 
-    fn time_text<'r>(&self, row: &'r Row) -> Cow<'r, str> {
-        let time = row.cell(self.header.time);
-        match self.header.date {
-            Some(date) => format!("{} {time}", row.cell(date)).into(),
-            None => time.into(),
-        }
+    /// `None` if the cell says that its value is missing.
+    fn typed<'r>(&mut self, row: &'r Row, column: usize) -> Result<Option<Value<'r>>, CellError> {
+        let cell = row.cell(column);
+        let header = self.header;
+        let (value, expected) = match header.annotations.data_type(column) {
+            Some(DataType::Float(_) | DataType::Integer(_)) if number::is_missing(cell) => return Ok(None),
+            Some(DataType::Float(marks)) => (self.marked(cell, marks)?.as_float().map(Value::Float), "a number"),
+            Some(DataType::Integer(marks)) => (data_type::to_integer(self.marked(cell, marks)?), "a 64-bit integer"),
+            Some(DataType::Boolean(words)) => (data_type::parse_boolean(cell, words).map(Value::Bool), "a boolean"),
+            Some(DataType::Duration) => (data_type::parse_duration(cell).map(Value::Int), "a duration"),
+            Some(DataType::Field) => (data_type::parse_field(cell), "a value of line protocol"),
+            // Space around a string is part of it, unless the header shows that the file is padded.
+            _ if header.row.is_padded() => return Ok(Some(Value::Str(cell.into()))),
+            _ => return Ok(Some(Value::Str(row.cell_as_written(column).into()))),
+        };
+        value.map(Some).ok_or_else(|| CellError::Wrong(format!("is not {expected}")))
     }
 
-    fn time(&mut self, row: &Row) -> Result<i64, RowError> {
-        let text = self.time_text(row);
-        if text.is_empty() {
-            return Err(refused("its time is empty"));
+    /// Reads a number by the marks that its type states, or else by the file's own.
+    fn marked(&mut self, cell: &str, marks: &Marks) -> Result<Value<'static>, CellError> {
+        let Some(normalized) = marks.normalize(cell) else { return self.numbers.read(cell, number::readings(cell)) };
+        let [with_point, _] = number::readings(&normalized);
+        with_point.ok_or_else(|| CellError::wrong("is not a number"))
+    }
+
+    pub fn form_name(&self) -> &'static str {
+        let has_units = self.units.iter().any(|unit| unit.name().is_some());
+        match self.header.form {
+            Form::Plain if has_units && columns::is_from_grafana(self.header) => "Grafana CSV",
+            Form::Flux if self.header.annotations.data_type(1).is_some() => "annotated Flux CSV",
+            form => form.name(),
         }
-        let about = |what: &str| format!("time {} {what}", excerpt(&text));
-        let local = match self.date_order.read(&date::readings(&text, self.precision)) {
-            Ok(Moment::Exact(time)) => return Ok(time),
-            Ok(Moment::Local(local)) => local,
-            Err(Unclear::Ambiguous) => {
-                return Err(RowError::Ambiguous(about("could be two dates: give --date-order dmy, mdy or ymd")));
-            }
-            Err(Unclear::Inconsistent) => return Err(refused(about("does not fit the file's order of day and month"))),
-            Err(Unclear::Unreadable) if text.contains("E+") || text.contains("e+") => {
-                return Err(refused(about("has been rounded by a spreadsheet: save the column with all its digits")));
-            }
-            Err(Unclear::Unreadable) => return Err(refused(about("is neither Unix time nor a date that can be read"))),
-        };
-        let instant_in = |zone: &TimeZone| zone.to_ambiguous_timestamp(local).unambiguous().ok();
-        let instant = match &self.zone {
-            Some(zone) => instant_in(zone),
-            // A time without a zone is most likely in UTC or in this machine's zone. If those agree, it is no guess.
-            None if instant_in(&self.machine_zone) == instant_in(&TimeZone::UTC) => {
-                self.assumed_utc = true;
-                instant_in(&TimeZone::UTC)
-            }
-            None => return Err(RowError::Ambiguous(about("has no zone: give --timezone UTC, local or a zone's name"))),
-        };
-        let instant = instant.ok_or_else(|| refused(about("is skipped or repeated when the clocks change")))?;
-        instant.as_nanosecond().try_into().map_err(|_| refused(about("is outside the years 1678 to 2261")))
     }
 
     /// Describes the choices that were made, for the summary.
     pub fn notes(&self) -> Vec<String> {
         let metric = match self.metric {
             Some(metric) => excerpt(metric),
-            None => format!("from {}", self.list_columns(&[Role::Metric])),
+            None => format!("from {}", self.list_columns(|role| role == Role::Metric)),
         };
-        let labels = self.list_columns(&[Role::Label]);
-        let fields = self.list_columns(&[Role::Number, Role::Text]);
+        let labels = self.list_columns(|role| matches!(role, Role::Label | Role::Tags));
+        let fields = self.list_columns(Role::is_field);
         let mut notes = vec![format!("metric {metric}; labels {labels}; fields {fields}")];
-        if self.roles.contains(&Role::Ignored) {
+        if self.roles.iter().filter(|role| **role == Role::Time).count() > 1 {
+            notes.push(format!("time from {}", self.list_columns(|role| role == Role::Time)));
+        }
+        if self.roles.contains(&Role::Unnamed) {
             notes.push("columns without a name were left out".into());
         }
-        if self.assumed_utc {
+        if self.times.assumed_utc {
             notes.push("times without a zone were read as UTC: see --timezone".into());
         }
         notes
     }
 
-    /// The names of the columns that have one of the `wanted` roles.
-    fn list_columns(&self, wanted: &[Role]) -> String {
-        let columns = self.header.row.cells.iter().zip(&self.roles);
-        let names = Vec::from_iter(columns.filter(|(_, role)| wanted.contains(role)).map(|(name, _)| excerpt(name)));
+    /// The names of the columns whose roles are wanted, each with its unit if it has one.
+    fn list_columns(&self, is_wanted: impl Fn(Role) -> bool) -> String {
+        let describe = |column: usize| match self.units[column].name() {
+            Some(unit) => format!("{} in {}", excerpt(&self.header.names[column]), excerpt(unit)),
+            None => excerpt(&self.header.names[column]),
+        };
+        let names = Vec::from_iter((0..self.roles.len()).filter(|&column| is_wanted(self.roles[column])).map(describe));
         if names.is_empty() { "none".into() } else { names.join(", ") }
     }
+}
+
+fn time_reader(header: &Header, time_columns: &[usize], file: FileSettings) -> TimeReader {
+    let annotated_order = match header.time.and_then(|time| header.annotations.data_type(time)) {
+        Some(DataType::Time(order)) => *order,
+        _ => None,
+    };
+    let is_utc = matches!(header.form, Form::Flux | Form::InfluxWrite)
+        || time_columns.iter().any(|&column| names::mentions_utc(&header.names[column]));
+    let zone = file.options.timezone.clone().or(header.annotations.zone.clone()).or(is_utc.then_some(TimeZone::UTC));
+    TimeReader::new(file.precision, file.options.date_order.or(annotated_order), zone)
+}
+
+/// Among text, something like `192.168.100.200` is an address or a version, and no number with grouped digits.
+fn mixed_readings(cell: &str) -> Readings {
+    if cell.matches('.').count() > 1 { [None, None] } else { number::readings(cell) }
 }

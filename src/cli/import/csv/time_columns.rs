@@ -1,0 +1,265 @@
+//! Finds the columns that have a row's time between them, and joins their cells into one text.
+
+use std::borrow::Cow;
+
+use jiff::civil::Date;
+
+use super::rows::Row;
+use super::{Options, names};
+use crate::model::excerpt;
+
+/// The names that each kind of column may have, the likeliest first.
+const WHOLE: &[&str] = &["timestamp", "datetime", "time", "ts", "unixtime", "epoch", "date", "day"];
+const DATE: &[&str] = &["date", "day"];
+const YEAR: &[&str] = &["year", "yr", "yyyy", "yy"];
+const MONTH: &[&str] = &["month", "mon", "mo", "mm"];
+const DAY: &[&str] = &["dayofmonth", "day", "dy", "dd"];
+const DAY_OF_YEAR: &[&str] = &["dayofyear", "doy", "yday", "julianday"];
+const CLOCK: &[&str] = &["time", "timeofday", "localtime", "starttime", "hhmm", "hour", "hr", "hh", "hourending"];
+const MINUTE: &[&str] = &["minute", "min", "mi", "mn", "mm"];
+const SECOND: &[&str] = &["second", "sec", "ss"];
+const MILLISECOND: &[&str] = &["millisecond", "msec"];
+const HALF_OF_DAY: &[&str] = &["ampm"];
+/// What a spreadsheet or a data frame may put after a date.
+const MIDNIGHTS: [&str; 4] = [" 00:00:00", "T00:00:00", " 00:00", " 0:00"];
+
+/// The number of the hour that starts at midnight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum FirstHour {
+    #[value(name = "0")]
+    Zero,
+    #[value(name = "1")]
+    One,
+}
+
+#[derive(Debug)]
+pub struct TimeColumns {
+    date: DateColumns,
+    clock: Option<Clock>,
+}
+
+#[derive(Debug)]
+enum DateColumns {
+    /// Without a clock, this column has the whole time.
+    One(usize),
+    Calendar {
+        year: usize,
+        month: usize,
+        day: Option<usize>,
+    },
+    Ordinal {
+        year: usize,
+        day: usize,
+    },
+}
+
+/// The columns with the time of day.
+#[derive(Debug)]
+struct Clock {
+    /// It has `14:30`, or `1430`, or only the hour.
+    hour: usize,
+    /// How many digits a time such as `1430` has, once it is padded with zeros.
+    packed_digits: Option<usize>,
+    minute: Option<usize>,
+    second: Option<usize>,
+    millisecond: Option<usize>,
+    half_of_day: Option<usize>,
+    first_hour: Option<FirstHour>,
+}
+
+/// A column that has the time or a part of it, if the names show one.
+pub fn find_by_name(names: &[String]) -> Option<usize> {
+    names::find(names, WHOLE).or_else(|| DateColumns::find_parts(names).map(|date| date.columns()[0]))
+}
+
+impl TimeColumns {
+    /// `time` is the column that a flag or [`find_by_name`] gave, and `rows` are the table's first.
+    pub fn find(names: &[String], time: usize, rows: &[Row], options: &Options) -> Result<Self, String> {
+        let alone = Self { date: DateColumns::One(time), clock: None };
+        let mostly = |column: usize, holds: fn(&str) -> bool| {
+            let cells = || rows.iter().map(|row| row.cell(column)).filter(|cell| !cell.is_empty());
+            2 * cells().filter(|cell| holds(cell)).count() > cells().count()
+        };
+        let date_column =
+            DATE.iter().filter_map(|name| names::find(names, &[name])).find(|&date| mostly(date, is_date));
+        let date = date_column.map(DateColumns::One).or_else(|| DateColumns::find_parts(names));
+        let Some(date) = date else {
+            let is_day_of_month = names::simplified(&names[time]) == "day" && mostly(time, |cell| cell.len() <= 2);
+            if is_day_of_month && options.time_column.is_none() {
+                let day = excerpt(&names[time]);
+                return Err(format!("column {day} needs a year and a month: add them, or give --time-column"));
+            }
+            return Ok(alone);
+        };
+        let is_clock = |column: &usize| mostly(*column, is_time_of_day) && !date.columns().contains(column);
+        let is_named_clock = CLOCK.contains(&names::simplified(&names[time]).as_str());
+        let hour = if is_clock(&time) && (is_named_clock || mostly(time, |cell| cell.contains(':'))) {
+            Some(time)
+        } else if options.time_column.is_none() && (date.columns().contains(&time) || mostly(time, is_weekday)) {
+            CLOCK.iter().filter_map(|name| names::find(names, &[name])).find(is_clock)
+        } else {
+            return Ok(alone);
+        };
+        let clock = hour.map(|hour| Clock::new(names, hour, &date.columns(), rows, options)).transpose()?;
+        Ok(Self { date, clock })
+    }
+
+    pub fn columns(&self) -> Vec<usize> {
+        let mut columns = self.date.columns();
+        if let Some(Clock { hour, minute, second, millisecond, half_of_day, .. }) = self.clock {
+            columns.extend([Some(hour), minute, second, millisecond, half_of_day].into_iter().flatten());
+        }
+        columns
+    }
+
+    /// A row's time as one text. The error says why it could be two times.
+    pub fn text<'r>(&self, row: &'r Row) -> Result<Cow<'r, str>, &'static str> {
+        let date = self.date.text(row);
+        match &self.clock {
+            Some(clock) => Ok(format!("{} {}", without_midnight(&date), clock.text(row)?).trim().to_owned().into()),
+            None => Ok(date),
+        }
+    }
+}
+
+impl DateColumns {
+    fn find_parts(names: &[String]) -> Option<Self> {
+        let year = names::find(names, YEAR)?;
+        let day = names::find(names, DAY);
+        match (names::find(names, MONTH), names::find(names, DAY_OF_YEAR)) {
+            (Some(month), day_of_year) if day.is_some() || day_of_year.is_none() => {
+                Some(Self::Calendar { year, month, day })
+            }
+            (_, day_of_year) => Some(Self::Ordinal { year, day: day_of_year? }),
+        }
+    }
+
+    fn columns(&self) -> Vec<usize> {
+        match *self {
+            Self::One(date) => vec![date],
+            Self::Calendar { year, month, day } => [year, month].into_iter().chain(day).collect(),
+            Self::Ordinal { year, day } => vec![year, day],
+        }
+    }
+
+    fn text<'r>(&self, row: &'r Row) -> Cow<'r, str> {
+        let part = |column| whole(row.cell(column));
+        match *self {
+            Self::One(date) => row.cell(date).into(),
+            Self::Calendar { year, month, day } => {
+                format!("{}-{}-{}", full_year(part(year)), part(month), day.map_or("1", part)).into()
+            }
+            Self::Ordinal { year, day } => {
+                let text = format!("{} day {}", full_year(part(year)), part(day));
+                Date::strptime("%Y day %j", &text).map_or(text, |date| date.to_string()).into()
+            }
+        }
+    }
+}
+
+impl Clock {
+    fn new(names: &[String], hour: usize, taken: &[usize], rows: &[Row], options: &Options) -> Result<Self, String> {
+        let cells = || rows.iter().map(|row| whole(row.cell(hour))).filter(|cell| is_digits(cell));
+        let longest = cells().map(str::len).max().unwrap_or(0);
+        let packed_digits = (longest > 2).then_some(longest.next_multiple_of(2));
+        let has_sixty = |cell: &str| cell.bytes().rev().skip(1).step_by(2).any(|tens| tens >= b'6');
+        if packed_digits.is_some() && cells().any(has_sixty) {
+            return Err(format!("column {} is no time of day: give --time-column", excerpt(&names[hour])));
+        }
+
+        // Beside a maximum, `min` is the minimum.
+        let has_maximum = names::find(names, &["max"]).is_some();
+        let find = |wanted: &[&str]| {
+            let is_named = |column: &usize| {
+                let name = names::simplified(&names[*column]);
+                wanted.contains(&name.as_str()) && !(has_maximum && name == "min")
+            };
+            let is_stated = |column: &usize| {
+                options.labels.iter().chain(&options.fields).any(|name| names::position(names, name) == Some(*column))
+            };
+            (0..names.len()).filter(|column| !taken.contains(column) && !is_stated(column)).find(is_named)
+        };
+        let has_only_hours = (1..=2).contains(&longest);
+        let minute = find(MINUTE).filter(|_| has_only_hours);
+        let second = find(SECOND).filter(|_| minute.is_some());
+        let millisecond = find(MILLISECOND).filter(|_| second.is_some());
+        let half_of_day = find(HALF_OF_DAY);
+        let has_zero = cells().any(|cell| cell.parse() == Ok(0));
+        let first_hour = options.first_hour.or(has_zero.then_some(FirstHour::Zero));
+        Ok(Self { hour, packed_digits, minute, second, millisecond, half_of_day, first_hour })
+    }
+
+    fn text(&self, row: &Row) -> Result<String, &'static str> {
+        let cell = whole(row.cell(self.hour));
+        let (digits, rest) = cell.split_at(cell.find(|c: char| !c.is_ascii_digit()).unwrap_or(cell.len()));
+        let part = |column: Option<usize>| column.map_or("0", |column| whole(row.cell(column)));
+        let mut text = match (self.packed_digits, digits.parse::<i32>()) {
+            _ if rest.starts_with(':') => cell.to_owned(),
+            (_, Err(_)) => format!("at hour {cell}"),
+            (Some(4), Ok(packed)) => format!("{}:{:02}{rest}", packed / 100, packed % 100),
+            (Some(_), Ok(packed)) => format!("{}:{:02}:{:02}{rest}", packed / 10_000, packed / 100 % 100, packed % 100),
+            (None, Ok(hour)) if !rest.is_empty() => format!("{hour}:00 {rest}"),
+            (None, Ok(hour)) => {
+                let second = part(self.second);
+                let padding = if second.find(['.', ',']).unwrap_or(second.len()) == 1 { "0" } else { "" };
+                format!("{}:{:0>2}:{padding}{second}", self.hour_on_the_clock(hour)?, part(self.minute))
+            }
+        };
+        if self.millisecond.is_some() {
+            text += &format!(".{:0>3}", part(self.millisecond));
+        }
+        if let Some(half_of_day) = self.half_of_day {
+            text += &format!(" {}", row.cell(half_of_day));
+        }
+        Ok(text)
+    }
+
+    fn hour_on_the_clock(&self, number: i32) -> Result<i32, &'static str> {
+        match self.first_hour {
+            Some(FirstHour::One) => Ok(number - 1),
+            None if number == 24 => {
+                Err("the hours run to 24: give --first-hour 1 if hour 1 is 00:00, or --first-hour 0 if it is 01:00")
+            }
+            _ => Ok(number),
+        }
+    }
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// A data frame writes whole numbers as `12.0`.
+fn whole(cell: &str) -> &str {
+    cell.strip_suffix(".0").filter(|digits| is_digits(digits)).unwrap_or(cell)
+}
+
+fn full_year(year: &str) -> Cow<'_, str> {
+    match year.len() {
+        2 if year < "70" => format!("20{year}").into(),
+        2 => format!("19{year}").into(),
+        _ => year.into(),
+    }
+}
+
+fn without_midnight(date: &str) -> &str {
+    MIDNIGHTS.iter().find_map(|midnight| date.strip_suffix(midnight)).unwrap_or(date)
+}
+
+/// Whether a cell looks like a date without a time. As a number, that is `20240613` or a spreadsheet's day.
+fn is_date(cell: &str) -> bool {
+    if cell.parse::<f64>().is_ok() {
+        return is_digits(cell) && matches!(cell.len(), 5 | 8);
+    }
+    cell.contains(|c: char| c.is_ascii_digit()) && !without_midnight(cell).contains(':')
+}
+
+fn is_weekday(cell: &str) -> bool {
+    cell.chars().all(char::is_alphabetic)
+}
+
+/// Whether a cell looks like `14:30`, `1430`, `14` or `2 PM`.
+fn is_time_of_day(cell: &str) -> bool {
+    let number = whole(cell).trim_end_matches(['a', 'p', 'm', 'A', 'P', 'M', '.', ' ']);
+    cell.find(':').is_some_and(|colon| colon <= 2) || (is_digits(number) && number.len() <= 6)
+}
