@@ -128,3 +128,16 @@ fn a_closed_pipe_ends_a_command_quietly() {
         assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     }
 }
+
+#[test]
+fn a_file_that_turns_ambiguous_late_stores_nothing() {
+    let (_store, daemon) = rig::start(&[]);
+    let time = recent();
+    let rows = String::from_iter((0..2500).map(|row| format!("{},750 ms\n", time + row)));
+    let text = format!("Time,wait\n{rows}{},1.5 s\n", time + SECOND);
+    let files = [("api.csv", text.as_bytes())];
+    assert_mentions(&finished(&daemon, &files, &[]).failed(), &["line 2502", "--unit ms"]);
+    assert_eq!(daemon.everything(), []);
+    let dry_run = finished(&daemon, &files, &["--dry-run", "--unit", "s"]);
+    assert_mentions(&dry_run.stderr, &["recognised as Grafana CSV", "\"wait\" in \"s\"", "2501 read"]);
+}

@@ -33,8 +33,14 @@ fn pages_are_joined_into_the_routes_own_json() {
         daemon.write(fleet(3, n, time + n * (SECOND + 1)));
     }
     daemon.write(format!("m,host=h0 whole=18.0,large=18446744073709551615u {time}"));
+    daemon.write(format!("m,host=h9,rack=late note=\"only on the last page\" {time}"));
     let printed = query(&paging, "m --from -2h --json").json();
     assert_eq!(printed, daemon.get("/v1/query?metric=m").json());
+
+    for format in ["csv", "table", "lp"] {
+        let arguments = format!("m --format {format}");
+        assert_eq!(query(&paging, &arguments).succeeded(), query(&daemon, &arguments).succeeded());
+    }
 
     let limited = query(&paging, "m --limit 6 --format csv");
     assert_mentions(&limited.stderr, &["--limit"]);

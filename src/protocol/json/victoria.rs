@@ -8,6 +8,7 @@
 //! read them anyway: older versions write `NaN` and `+Inf` without quotes.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::str::Split;
 use std::sync::Arc;
 
@@ -20,6 +21,9 @@ use crate::model::time::{self, TimeError, Unit};
 use crate::model::{Batch, Invalid, Label, Reason, Refusal, SAMPLE_FIELD, STALE_BITS, Series, Value, excerpt, limits};
 use crate::protocol::Parser;
 use crate::protocol::budget::ExpansionBudget;
+
+/// As milliseconds, these would fall before 1973.
+const LIKELY_SECONDS: Range<i64> = 1_000_000_000..100_000_000_000;
 
 #[derive(Clone, Debug)]
 pub struct VictoriaParser<'a> {
@@ -54,6 +58,8 @@ enum LineError {
     Lengths(usize, usize),
     #[error("value {0} is not a number")]
     Value(String),
+    #[error("timestamp {0} looks like seconds, and this format has milliseconds")]
+    Seconds(String),
     #[error(transparent)]
     Time(#[from] TimeError),
     #[error(transparent)]
@@ -237,12 +243,16 @@ fn parse_value(item: &str) -> Result<f64, LineError> {
     value.ok_or_else(|| LineError::Value(excerpt(text)))
 }
 
-fn parse_time(item: &str) -> Result<i64, TimeError> {
+fn parse_time(item: &str) -> Result<i64, LineError> {
     let text = unquoted(item);
-    match text.parse() {
-        Ok(count) => time::from_count(count, Some(Unit::Milliseconds)),
-        Err(_) => time::parse(text, Some(Unit::Milliseconds)),
+    let time = match text.parse() {
+        Ok(count) => time::from_count(count, Some(Unit::Milliseconds))?,
+        Err(_) => time::parse(text, Some(Unit::Milliseconds))?,
+    };
+    if LIKELY_SECONDS.contains(&(time / time::MILLISECOND)) {
+        return Err(LineError::Seconds(excerpt(text)));
     }
+    Ok(time)
 }
 
 fn unquoted(item: &str) -> &str {
@@ -290,6 +300,7 @@ mod tests {
             (line("m", r#""values":[1,2],"timestamps":[1]"#), "2 values and 1 timestamps"),
             (line("m", r#""values":[1,"x"],"timestamps":[1,2]"#), "\"x\" is not a number"),
             (line("m", r#""values":[1],"timestamps":[1718150400000000000]"#), "milliseconds"),
+            (line("m", r#""values":[1],"timestamps":[1718150400]"#), "looks like seconds"),
             (line("m", r#""values":[1]"#), "no \"timestamps\""),
             (format!(r#"{{"metric":{{"job":"j"}},{one}}}"#), "__name__"),
             (r#"{"metric":"m","value":1}"#.into(), "object of strings"),

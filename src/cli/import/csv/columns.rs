@@ -128,7 +128,7 @@ fn stated_field_role(header: &Header, column: usize) -> Role {
 fn role_in_form(header: &Header, column: usize, rows: &[Row]) -> Option<Role> {
     let name = header.names[column].to_lowercase();
     match header.form {
-        Form::Plain => None,
+        Form::Plain => (name == "tags" && has_tags(column, rows)).then_some(Role::Tags),
         Form::Influx1 => role_in_influx1(header, column, rows),
         Form::Flux | Form::InfluxWrite => role_in_influx2(header, column, &name),
         Form::HomeAssistant => match name.as_str() {
@@ -141,11 +141,18 @@ fn role_in_form(header: &Header, column: usize, rows: &[Row]) -> Option<Role> {
     }
 }
 
+/// Whether a column has InfluxDB 1.x's tags, although its table has been rearranged.
+fn has_tags(column: usize, rows: &[Row]) -> bool {
+    let mut cells = rows.iter().map(|row| row.cell(column)).filter(|cell| !cell.is_empty()).peekable();
+    cells.peek().is_some() && cells.all(|cell| form::parse_tags(cell).is_some())
+}
+
 fn role_in_influx1(header: &Header, column: usize, rows: &[Row]) -> Option<Role> {
     let has_tags_column = form::has_tags_column(&header.names);
     match column {
         0 => Some(Role::Metric),
         1 if has_tags_column => Some(Role::Tags),
+        _ if header.names[column] == "host" => None,
         // GROUP BY has moved the tags to their own column, so what is left is fields.
         _ if has_tags_column && rows.iter().any(|row| !row.cell(1).is_empty()) => Some(Role::Undecided(TextIs::Field)),
         _ => None,
@@ -208,6 +215,6 @@ pub fn is_from_grafana(header: &Header) -> bool {
 }
 
 /// Digits with a leading zero, such as `007`, identify something rather than measure it.
-fn is_code(cell: &str) -> bool {
+pub fn is_code(cell: &str) -> bool {
     cell.len() > 1 && cell.starts_with('0') && cell.bytes().all(|byte| byte.is_ascii_digit())
 }

@@ -13,12 +13,16 @@ const CLEAN: &str =
     "time,site,temp,lit\n2024-06-13T14:30:00Z,north,1234.5,true\n2024-06-01T00:00:00Z,south,-18,false\n";
 
 fn with(flags: &str, text: impl AsRef<[u8]>) -> Imported {
+    with_only(&format!("--metric m {flags}"), text)
+}
+
+fn with_only(flags: &str, text: impl AsRef<[u8]>) -> Imported {
     #[derive(Parser)]
     struct Flags {
         #[command(flatten)]
         csv: Options,
     }
-    let csv = Flags::parse_from(["test", "--metric=m"].into_iter().chain(flags.split_whitespace())).csv;
+    let csv = Flags::parse_from(["test"].into_iter().chain(flags.split_whitespace())).csv;
     import_text(
         text.as_ref(),
         &ReadOptions { extra_label: Vec::new(), format: Some(Format::Csv), precision: None, csv },
@@ -148,15 +152,133 @@ fn rows_after_the_first_are_held_to_the_same_spelling() {
     assert!(summary.refused == 1 && summary.errors[0].cause.contains("decimal mark"), "{summary:?}");
 }
 
+/// Checks that a file gives the points of some line protocol, and is recognised as `form`. `{T}` in the lines is the time
+/// of 2024-06-13T14:30:00Z.
+#[track_caller]
+fn assert_reads(flags: &str, text: &str, form: &str, lines: &str) {
+    let imported = with_only(flags, text);
+    assert_eq!(imported.summary.form, Some(form), "{:?}", imported.summary);
+    let expected = import_text(lines.replace("{T}", "1718289000").as_bytes(), &ReadOptions::default());
+    assert_eq!(imported.clean(), expected.clean(), "{text}");
+}
+
+const INFLUX_1: &str = r#"name,tags,time,heat,name
+kiln,"site=no\ rth\,x\=y,unit=7",1718289000000000000,61.5,a
+name,tags,time,heat,name
+kiln,"city=Portland, OR,unit=",1718289000000000000,1e+21,b
+
+name,time,site,rpm
+fan,2024-06-13T14:30:00Z,west,1200
+"#;
+
+const FLUX: &str = "#group,false,false,false,false,true,true,false\r
+#datatype,string,long,dateTime:RFC3339,string,string,string,string\r
+#default,_result,,,,,,\r
+,result,table,_time,_value,_field,_measurement,bay\r
+,,0,2024-06-13T14:30:00Z, 007,note,depot,3\r
+\r
+#group,false,false,false,true,true,false,false,false\r
+#datatype,string,long,dateTime:RFC3339,string,string,unsignedLong,boolean,string\r
+#default,_result,,,,4,,,\r
+,result,table,_time,_measurement,bay,crates,open,state\r
+,,1,2024-06-13T14:30:00Z,depot,,18446744073709551615,true,full\r
+";
+
+const INFLUX_WRITE: &str = r#"#constant measurement,depot
+#concat,dateTime:02/01/2006 15:04,${day} ${clock}
+#timezone +0200
+day|ignored,clock|ignored,bay|tag|1,"kg|double:,.","ok|boolean:ja:nein",wait|duration,n|long,raw|field
+13/06/2024,16:30,,"1.234,5",ja,1m30s,12,7i
+"#;
+
+#[test]
+fn influxdb_exports_keep_their_series_and_types() {
+    let lines = r#"kiln,site=no\ rth\,x\=y,unit=7 heat=61.5,name="a" {T}
+        kiln,city=Portland\,\ OR heat=1e21,name="b" {T}
+        fan,site=west rpm=1200 {T}"#;
+    assert_reads("", INFLUX_1, "InfluxDB 1.x CSV", lines);
+    let lines = "depot,bay=3 note=\" 007\" {T}\ndepot,bay=4 crates=18446744073709551615u,open=true,state=\"full\" {T}";
+    assert_reads("", FLUX, "annotated Flux CSV", lines);
+    let lines = "depot,bay=1 kg=1234.5,ok=true,wait=90000000000i,n=12i,raw=7i {T}";
+    assert_reads("", INFLUX_WRITE, "annotated CSV", lines);
+
+    let two_results =
+        ",result,table,_time,_value,_field,_measurement\n,min,0,1718289000,1,v,m\n,max,0,1718289000,2,v,m\n";
+    assert_stops("", two_results, &["lines 2 and 3", "--label"]);
+    assert_reads("--label result", two_results, "Flux CSV", "m,result=min v=1 {T}\nm,result=max v=2 {T}");
+    assert_stops("", ",result,table,_stop,_value\n,_result,0,5,1", &["--time-column"]);
+    let failed = with_only("", format!("{FLUX}\n#datatype,string,string\n,error,reference\n,out of memory,\n"));
+    assert!(failed.summary.stopped.unwrap().contains("out of memory"));
+}
+
+#[test]
+fn each_entity_of_home_assistant_is_a_metric() {
+    let rows = ["sensor.a,18.5", "sensor.a,unknown", "switch.b,on", "climate.c,off", "sensor.ip,192.168.100.200"];
+    let text = format!(
+        "entity_id,state,last_changed\n{}",
+        rows.map(|row| format!("{row},2024-06-13T14:30:00.000Z\n")).concat()
+    );
+    let lines = "sensor.a value=18.5 {T}\nswitch.b value=true {T}\nclimate.c state=\"off\" {T}\n\
+                 sensor.ip state=\"192.168.100.200\" {T}";
+    assert_reads("", &text, "Home Assistant history", lines);
+}
+
+#[test]
+fn a_column_is_stored_in_one_unit() {
+    let column = |cells: &[&str]| {
+        let rows = cells.iter().zip(1..).map(|(cell, second)| format!("{second},{cell}\n"));
+        format!("Time,v\n{}", String::from_iter(rows))
+    };
+    let check = |flags: &str, cells: &[&str], numbers: &[&str]| {
+        assert_eq!(with(flags, column(cells)).clean(), read(column(numbers)).clean(), "{cells:?}");
+    };
+    check("", &["0 s", "750 ms", "1.2e3ms"], &["0", "750", "1200"]);
+    check("", &["3 widgets", "-4 widgets"], &["3", "-4"]);
+    check("", &["1.10 K", "950", "2 Mil"], &["1100", "950", "2000000"]);
+    check("", &["950 req/s", "1.2K req/s"], &["950", "1200"]);
+    check("--unit ms", &["750 ms", "1.1 s", "2 mins"], &["750", "1100", "120000"]);
+    check("--unit ms --unit MiB", &["1.5 GiB", "512 KiB"], &["1536", "0.5"]);
+    check("--unit kelvin", &["293 K"], &["293"]);
+    assert_stops("", &column(&["750 ms", "1.50 s"]), &["line 3", "\"1.50 s\"", "--unit ms"]);
+    assert_stops("", &column(&["293 K"]), &["--unit count", "--unit kelvin"]);
+    assert_stops("", &column(&["20 °C", "70 °F"]), &["cannot be converted"]);
+    assert_eq!(read(column(&["750", "1.5 s"])).summary.refused, 1);
+    assert_eq!(read("time,room,v\n1,3A,1\n2,2 north,1").clean()[0].labels, labels(&[("room", "3A")]));
+}
+
+#[test]
+fn a_time_may_be_spread_over_columns() {
+    let check = |flags: &str, names: &str, cells: &str| {
+        let flags = format!("--metric m --timezone UTC {flags}");
+        assert_reads(&flags, &format!("{names},v\n{cells},1"), "CSV", "m v=1 {T}");
+    };
+    check("", "Date,Hour,Minute", "2024-06-13 00:00:00,14.0,30");
+    check("", "Date,Time", "20240613,1430");
+    check("", "Date,Time,AM/PM", "6/13/2024,2:30,PM");
+    check("", "YY,MM,DD,hh,mm,ss", "24,6,13,14,30,0");
+    check("", "Year,Month,Date,Time", "2024,June,13,14:30");
+    check("", "year,doy,hhmm", "2024,165,1430");
+    check("--time-column Date", "Date,Hour", "2024-06-13,14:30");
+    check("--first-hour 1", "Date,Hour,Min", "2024-06-13,15,30");
+
+    let time_of = |flags: &str, text: &str| with(&format!("--timezone UTC {flags}"), text).clean()[0].time;
+    assert_stops("--timezone UTC", "Date,Hour,v\n1970-01-01,1,1\n1970-01-01,24,1", &["line 3", "--first-hour"]);
+    assert_eq!(time_of("--first-hour 0", "Date,Hour,v\n1970-01-01,24,1"), Some(86_400 * SECOND));
+    assert_eq!(time_of("", "Date,Hour,min,max\n1970-01-01,1,5,9"), Some(3600 * SECOND));
+    assert_eq!(time_of("--field Hour", "Date,Hour,v\n1970-01-01,1,1"), Some(0));
+    assert_stops("", "Month,Day,v\n6,13,1", &["needs a year"]);
+}
+
 #[test]
 fn cost_is_linear() {
     for unit in [&b"1"[..], b" 1:00", b",", b"\"", b"\n"] {
         assert_linear(b"time,v\n", unit, |text| drop(read(text)));
     }
+    assert_linear(b"", b"name,time,a\nm,1,1\nname,time,b\nm,1,1\n", |text| drop(read(text)));
 }
 
 proptest! {
-    #![proptest_config(seeded(128))]
+    #![proptest_config(seeded(256))]
 
     #[test]
     fn floats_are_exact_with_either_mark(value in prop::num::f64::NORMAL, comma: bool) {
@@ -184,7 +306,7 @@ proptest! {
     #[test]
     fn any_input_is_survived(
         text in prop_oneof![
-            mutated(vec![CLEAN.into()]),
+            mutated([CLEAN, INFLUX_1, FLUX, INFLUX_WRITE, "Year,Month,Day,Hour,Min,v\n2024,6,13,14,30,1.5 kW"].map(Vec::from).into()),
             jumble(&[b"time", b",", b";", b"\n", b"\r", b"\"", b"1", b"/", b":", b".", b" ", b"e", b"\xc3\xa9", b"\xff"], 40),
         ],
     ) {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use jiff::civil::Date;
 
 use super::rows::Row;
-use super::{Options, names};
+use super::{Options, date, names};
 use crate::model::excerpt;
 
 /// The names that each kind of column may have, the likeliest first.
@@ -13,7 +13,7 @@ const WHOLE: &[&str] = &["timestamp", "datetime", "time", "ts", "unixtime", "epo
 const DATE: &[&str] = &["date", "day"];
 const YEAR: &[&str] = &["year", "yr", "yyyy", "yy"];
 const MONTH: &[&str] = &["month", "mon", "mo", "mm"];
-const DAY: &[&str] = &["dayofmonth", "day", "dy", "dd"];
+const DAY: &[&str] = &["dayofmonth", "day", "dy", "dd", "date"];
 const DAY_OF_YEAR: &[&str] = &["dayofyear", "doy", "yday", "julianday"];
 const CLOCK: &[&str] = &["time", "timeofday", "localtime", "starttime", "hhmm", "hour", "hr", "hh", "hourending"];
 const MINUTE: &[&str] = &["minute", "min", "mi", "mn", "mm"];
@@ -80,27 +80,33 @@ impl TimeColumns {
             let cells = || rows.iter().map(|row| row.cell(column)).filter(|cell| !cell.is_empty());
             2 * cells().filter(|cell| holds(cell)).count() > cells().count()
         };
+        let has_day_numbers = |parts: &DateColumns| match *parts {
+            DateColumns::Calendar { day: Some(day), .. } => mostly(day, is_day_of_month),
+            _ => true,
+        };
         let date_column =
             DATE.iter().filter_map(|name| names::find(names, &[name])).find(|&date| mostly(date, is_date));
-        let date = date_column.map(DateColumns::One).or_else(|| DateColumns::find_parts(names));
+        let date = date_column.map(DateColumns::One).or_else(|| DateColumns::find_parts(names).filter(has_day_numbers));
         let Some(date) = date else {
-            let is_day_of_month = names::simplified(&names[time]) == "day" && mostly(time, |cell| cell.len() <= 2);
-            if is_day_of_month && options.time_column.is_none() {
+            let is_only_a_day = names::simplified(&names[time]) == "day" && mostly(time, is_day_of_month);
+            if is_only_a_day && options.time_column.is_none() {
                 let day = excerpt(&names[time]);
                 return Err(format!("column {day} needs a year and a month: add them, or give --time-column"));
             }
             return Ok(alone);
         };
-        let is_clock = |column: &usize| mostly(*column, is_time_of_day) && !date.columns().contains(column);
+        let mut taken = date.columns();
+        taken.extend(options.named_columns().filter_map(|(_, name)| names::position(names, name)));
+        let is_clock = |column: &usize| mostly(*column, is_time_of_day) && !taken.contains(column);
         let is_named_clock = CLOCK.contains(&names::simplified(&names[time]).as_str());
         let hour = if is_clock(&time) && (is_named_clock || mostly(time, |cell| cell.contains(':'))) {
             Some(time)
-        } else if options.time_column.is_none() && (date.columns().contains(&time) || mostly(time, is_weekday)) {
+        } else if date.columns().contains(&time) {
             CLOCK.iter().filter_map(|name| names::find(names, &[name])).find(is_clock)
         } else {
             return Ok(alone);
         };
-        let clock = hour.map(|hour| Clock::new(names, hour, &date.columns(), rows, options)).transpose()?;
+        let clock = hour.map(|hour| Clock::new(names, hour, &taken, rows, options)).transpose()?;
         Ok(Self { date, clock })
     }
 
@@ -115,9 +121,12 @@ impl TimeColumns {
     /// A row's time as one text. The error says why it could be two times.
     pub fn text<'r>(&self, row: &'r Row) -> Result<Cow<'r, str>, &'static str> {
         let date = self.date.text(row);
-        match &self.clock {
-            Some(clock) => Ok(format!("{} {}", without_midnight(&date), clock.text(row)?).trim().to_owned().into()),
-            None => Ok(date),
+        let Some(clock) = &self.clock else { return Ok(date) };
+        match clock.text(row) {
+            Ok(time_of_day) => Ok(format!("{} {time_of_day}", without_midnight(&date)).trim().to_owned().into()),
+            // A row of totals has no date, so its hour raises no question.
+            Err(_) if date::readings(&date, None) == [None; 3] => Ok(date),
+            Err(cause) => Err(cause),
         }
     }
 }
@@ -164,7 +173,10 @@ impl Clock {
         let packed_digits = (longest > 2).then_some(longest.next_multiple_of(2));
         let has_sixty = |cell: &str| cell.bytes().rev().skip(1).step_by(2).any(|tens| tens >= b'6');
         if packed_digits.is_some() && cells().any(has_sixty) {
-            return Err(format!("column {} is no time of day: give --time-column", excerpt(&names[hour])));
+            return Err(format!(
+                "column {} is no time of day: name it with --field, and the date with --time-column",
+                excerpt(&names[hour])
+            ));
         }
 
         // Beside a maximum, `min` is the minimum.
@@ -174,10 +186,7 @@ impl Clock {
                 let name = names::simplified(&names[*column]);
                 wanted.contains(&name.as_str()) && !(has_maximum && name == "min")
             };
-            let is_stated = |column: &usize| {
-                options.labels.iter().chain(&options.fields).any(|name| names::position(names, name) == Some(*column))
-            };
-            (0..names.len()).filter(|column| !taken.contains(column) && !is_stated(column)).find(is_named)
+            (0..names.len()).filter(|column| !taken.contains(column)).find(is_named)
         };
         let has_only_hours = (1..=2).contains(&longest);
         let minute = find(MINUTE).filter(|_| has_only_hours);
@@ -254,8 +263,8 @@ fn is_date(cell: &str) -> bool {
     cell.contains(|c: char| c.is_ascii_digit()) && !without_midnight(cell).contains(':')
 }
 
-fn is_weekday(cell: &str) -> bool {
-    cell.chars().all(char::is_alphabetic)
+fn is_day_of_month(cell: &str) -> bool {
+    whole(cell).len() <= 2
 }
 
 /// Whether a cell looks like `14:30`, `1430`, `14` or `2 PM`.
