@@ -106,7 +106,10 @@ fn start_raw_listeners(serving: &Serving, ingest: &Arc<Ingest>) -> Result<(), Ap
         serving.tasks.spawn(listen::serve_tcp(serving.clone(), listener, listen::Graphite, ingest.clone()));
     }
     if let Some(socket) = bind("line.udp", &config.line.udp, open_udp)? {
-        serving.tasks.spawn(listen::serve_udp(serving.clone(), socket, ingest.clone()));
+        serving.tasks.spawn(listen::serve_udp(serving.clone(), socket, listen::Influx, ingest.clone()));
+    }
+    if let Some(socket) = bind("graphite.udp", &config.graphite.udp, open_udp)? {
+        serving.tasks.spawn(listen::serve_udp(serving.clone(), socket, listen::Graphite, ingest.clone()));
     }
     if let Some(socket) = bind("statsd.udp", &config.statsd.udp, open_udp)? {
         serving.tasks.spawn(listen::serve_statsd(serving.clone(), socket, ingest.clone()));

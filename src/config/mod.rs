@@ -107,7 +107,7 @@ section!(Line {
 
 section!(Influx { database_label: Optional<String> = Optional(None) });
 
-section!(Graphite { tcp: Optional<Listen> = Optional(None) });
+section!(Graphite { tcp: Optional<Listen> = Optional(None), udp: Optional<Listen> = Optional(None) });
 
 section!(Statsd {
     udp: Optional<Listen> = Optional(None),

@@ -1,4 +1,4 @@
-//! What differs between the protocols that arrive as lines over TCP.
+//! What differs between the protocols that arrive as lines over TCP or UDP.
 
 use std::sync::Arc;
 
@@ -10,10 +10,15 @@ use crate::protocol::graphite::GraphiteParser;
 use crate::protocol::line::{self, LineParser};
 use crate::telemetry::Protocol;
 
+pub struct Listener {
+    /// The setting that opens it.
+    pub setting: &'static str,
+    pub protocol: Protocol,
+}
+
 pub trait Framed: Copy + Send + Sync + 'static {
-    /// The setting that opens its listener.
-    const LISTENER: &'static str;
-    const PROTOCOL: Protocol;
+    const TCP: Listener;
+    const UDP: Listener;
 
     /// The length of the leading part of `buffer` that can be parsed without what follows.
     fn complete_prefix(self, buffer: &[u8]) -> usize;
@@ -25,8 +30,8 @@ pub trait Framed: Copy + Send + Sync + 'static {
 pub struct Influx;
 
 impl Framed for Influx {
-    const LISTENER: &'static str = "line.tcp";
-    const PROTOCOL: Protocol = Protocol::LINE_TCP;
+    const TCP: Listener = Listener { setting: "line.tcp", protocol: Protocol::LINE_TCP };
+    const UDP: Listener = Listener { setting: "line.udp", protocol: Protocol::LINE_UDP };
 
     fn complete_prefix(self, buffer: &[u8]) -> usize {
         line::complete_prefix(buffer)
@@ -41,8 +46,8 @@ impl Framed for Influx {
 pub struct Graphite;
 
 impl Framed for Graphite {
-    const LISTENER: &'static str = "graphite.tcp";
-    const PROTOCOL: Protocol = Protocol::GRAPHITE;
+    const TCP: Listener = Listener { setting: "graphite.tcp", protocol: Protocol::GRAPHITE };
+    const UDP: Listener = Listener { setting: "graphite.udp", protocol: Protocol::GRAPHITE };
 
     fn complete_prefix(self, buffer: &[u8]) -> usize {
         whole_lines(buffer)

@@ -39,8 +39,8 @@ pub async fn serve_tcp<F: Framed>(serving: Serving, socket: TcpListener, format:
     let large_buffers = Arc::new(Semaphore::new(max_large_buffers));
     let listener = Arc::new(Listener { format, serving, ingest, large_buffers, eviction_log: Throttle::default() });
     let connect = |client| Connection::new(listener.clone(), client).run();
-    let is_allowed = |peer| listener.serving.admits(F::LISTENER, peer);
-    listener.serving.accept(F::LISTENER, socket, b"", is_allowed, connect).await;
+    let is_allowed = |peer| listener.serving.admits(F::TCP.setting, peer);
+    listener.serving.accept(F::TCP.setting, socket, b"", is_allowed, connect).await;
 }
 
 /// What a listener's connections share.
@@ -160,7 +160,7 @@ impl<F: Framed> Connection<F> {
         _ = SockRef::from(&self.stream).set_linger(Some(Duration::ZERO));
         if let Some(suppressed) = self.listener.eviction_log.allow() {
             warn!(
-                listener = F::LISTENER,
+                listener = F::TCP.setting,
                 peer = %self.peer,
                 suppressed,
                 "closed a connection that was silent for limits.tcp_idle: \
@@ -186,7 +186,7 @@ impl<F: Framed> Connection<F> {
 
     async fn deny(mut self, foreign: Foreign) {
         let serving = &self.listener.serving;
-        serving.metrics.deny(F::LISTENER, Denial::WrongProtocol, Some(self.peer), foreign.cause());
+        serving.metrics.deny(F::TCP.setting, Denial::WrongProtocol, Some(self.peer), foreign.cause());
         if foreign != Foreign::Http {
             return;
         }
@@ -247,7 +247,7 @@ impl<F: Framed> Connection<F> {
     async fn store(&mut self, bytes: usize) {
         if bytes > 0 {
             let on_skew = self.listener.serving.config.clock.on_skew;
-            let origin = Origin { protocol: F::PROTOCOL, delivery: Delivery::Stream, on_skew, sender: None };
+            let origin = Origin { protocol: F::TCP.protocol, delivery: Delivery::Stream, on_skew, sender: None };
             let known = self.listener.ingest.known_series();
             let parser = self.listener.format.parser(&self.buffer[..bytes], &known);
             // Ingest counts and logs what it refuses, and the sender cannot be told.
@@ -270,6 +270,6 @@ impl<F: Framed> Connection<F> {
     }
 
     fn refuse(&self, reason: Reason, cause: String) {
-        self.listener.serving.metrics.refuse(F::PROTOCOL, reason, 1, cause);
+        self.listener.serving.metrics.refuse(F::TCP.protocol, reason, 1, cause);
     }
 }

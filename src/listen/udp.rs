@@ -9,11 +9,11 @@ use tokio::net::UdpSocket;
 use tracing::warn;
 
 use super::foreign::Foreign;
+use super::framed::Framed;
 use super::kernel_drops::KernelDrops;
 use crate::ingest::{Delivery, Ingest, Origin};
 use crate::net::Serving;
-use crate::protocol::line::LineParser;
-use crate::telemetry::{Denial, Protocol};
+use crate::telemetry::Denial;
 
 const MAX_DATAGRAM_BYTES: usize = 65_536;
 /// How long a stopping daemon goes on taking what the kernel holds. It needs the rest of its time to store that.
@@ -21,14 +21,14 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(1500);
 /// How long it then spends on counting what is left.
 const DISCARD_TIMEOUT: Duration = Duration::from_millis(500);
 
-pub async fn serve_udp(serving: Serving, socket: UdpSocket, ingest: Arc<Ingest>) {
+pub async fn serve_udp<F: Framed>(serving: Serving, socket: UdpSocket, format: F, ingest: Arc<Ingest>) {
     let on_skew = serving.config.clock.on_skew;
-    let origin = Origin { protocol: Protocol::LINE_UDP, delivery: Delivery::Datagram, on_skew, sender: None };
+    let origin = Origin { protocol: F::UDP.protocol, delivery: Delivery::Datagram, on_skew, sender: None };
     let handle = async move |datagram: &[u8]| {
         let known = ingest.known_series();
-        _ = ingest.write(LineParser::new(datagram, None).with_known(&known), datagram.len(), &origin).await;
+        _ = ingest.write(format.parser(datagram, &known), datagram.len(), &origin).await;
     };
-    receive(&serving, "line.udp", socket, handle).await;
+    receive(&serving, F::UDP.setting, socket, handle).await;
 }
 
 /// Hands each datagram to `handle`, until the daemon stops.

@@ -5,7 +5,11 @@ mod tags;
 use tags::Tags;
 
 use super::text::{Line, Lines};
-use crate::model::{Reason, Refusal, Series, excerpt, time};
+use crate::model::{Invalid, Reason, Refusal, Series, excerpt, time};
+
+const INCOMPLETE: &str = "a line is name:value|type";
+/// Each value of a line has its own copy of the series, so a long name with many values needs a limit.
+const MAX_EXPANDED_BYTES: usize = 1 << 20;
 
 /// What the sign of a gauge's value means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
@@ -43,68 +47,123 @@ pub enum Measure<'a> {
     Timings(Vec<f64>),
 }
 
+/// A line gives an event for each of its `value|type`, or else one refusal.
 pub fn events(datagram: &[u8], dialect: Dialect) -> impl Iterator<Item = Result<Event<'_>, Refusal>> {
-    Lines::new(datagram).map(move |line| {
-        let line = line?;
-        read(line, dialect).map_err(|refusal| line.quoted_in(refusal))
+    Lines::new(datagram).flat_map(move |line| {
+        let read = line.and_then(|line| read(line, dialect).map_err(|refusal| line.quoted_in(refusal)));
+        let refusal = read.as_ref().err().cloned();
+        read.into_iter().flatten().map(Ok).chain(refusal.map(Err))
     })
 }
 
-fn read(Line { number, text }: Line<'_>, dialect: Dialect) -> Result<Event<'_>, Refusal> {
+fn read(Line { number, text }: Line<'_>, dialect: Dialect) -> Result<Vec<Event<'_>>, Refusal> {
     let malformed = |cause: String| Refusal::malformed(number, cause);
     if text.starts_with("_e{") || text.starts_with("_sc|") {
         return Err(Refusal::new(number, Reason::Unsupported, "events and service checks are not stored"));
     }
-    let incomplete = || malformed("a line is name:value|type".into());
-    let mut sections = text.split('|').map(str::trim_ascii);
-    let head = sections.next().unwrap_or_default();
-    let (name, values) = head.split_once(':').ok_or_else(incomplete)?;
-    let kind = sections.next().ok_or_else(incomplete)?;
+    let name_and_rest = text.split_once(':').filter(|(name, _)| !name.contains('|'));
+    let (name, rest) = name_and_rest.ok_or_else(|| malformed(INCOMPLETE.into()))?;
+    let mut options = Options::default();
+    let metric = options.tags.take_from_name(name.trim_ascii());
+    let readings = read_sections(rest, &mut options).map_err(malformed)?;
 
-    let mut tags = Tags::default();
-    let metric = tags.take_from_name(name.trim_ascii());
-    let options = read_options(sections, &mut tags).map_err(malformed)?;
-
-    let values = values.trim_ascii();
-    let is_change = match dialect {
-        Dialect::Datadog => false,
-        Dialect::Auto if options.is_datadog => values.starts_with('+'),
-        Dialect::Auto | Dialect::Etsy => values.starts_with(['+', '-']),
-    };
-    let (metric_type, measure) = read_measure(kind, values, is_change).map_err(malformed)?;
-    let may_have_time = matches!(measure, Measure::Count(_) | Measure::Level(_));
-    let time = if may_have_time { options.time } else { None };
-    let series = Series::new(&metric, &mut tags.into_labels(metric_type)).map_err(|invalid| invalid.at(number))?;
-    Ok(Event { series, measure, weight: options.weight, time })
+    let mut events = Vec::with_capacity(readings.len());
+    let mut series_by_type = Vec::new();
+    let mut expanded_bytes = 0;
+    for Reading { values, kind, weight } in readings {
+        let is_change = match dialect {
+            Dialect::Datadog => false,
+            Dialect::Auto if options.is_datadog => values.starts_with('+'),
+            Dialect::Auto | Dialect::Etsy => values.starts_with(['+', '-']),
+        };
+        let (metric_type, measure) = read_measure(kind, values, is_change).map_err(malformed)?;
+        let series = series_of(&metric, &options.tags, metric_type, &mut series_by_type);
+        let series = series.map_err(|invalid| invalid.at(number))?;
+        expanded_bytes += series.text().len();
+        if expanded_bytes > MAX_EXPANDED_BYTES {
+            let cause = format!("its values, each with the name and tags, are over {MAX_EXPANDED_BYTES} bytes");
+            return Err(Refusal::new(number, Reason::Limit, cause));
+        }
+        let may_have_time = matches!(measure, Measure::Count(_) | Measure::Level(_));
+        events.push(Event { series, measure, weight, time: options.time.filter(|_| may_have_time) });
+    }
+    Ok(events)
 }
 
-/// What the sections after a line's type say, apart from its tags.
-struct Options {
+/// `made` has the line's series so far, so that its tags are sorted once for each type and not for each value.
+fn series_of(
+    metric: &str,
+    tags: &Tags,
+    metric_type: &'static str,
+    made: &mut Vec<(&'static str, Series)>,
+) -> Result<Series, Invalid> {
+    if let Some((_, series)) = made.iter().find(|(made_for, _)| *made_for == metric_type) {
+        return Ok(series.clone());
+    }
+    let series = Series::new(metric, &mut tags.clone().into_labels(metric_type))?;
+    made.push((metric_type, series.clone()));
+    Ok(series)
+}
+
+/// One `value|type|@rate` of a line.
+struct Reading<'a> {
+    values: &'a str,
+    kind: &'a str,
     weight: f64,
+}
+
+/// What holds for all the readings of a line.
+#[derive(Default)]
+struct Options<'a> {
+    tags: Tags<'a>,
     time: Option<i64>,
     /// Whether the line uses one of Datadog's extensions.
     is_datadog: bool,
 }
 
-/// Reads the sections after a line's type, and adds their tags to `tags`. The error is the cause of a refusal.
-fn read_options<'a>(sections: impl Iterator<Item = &'a str>, tags: &mut Tags<'a>) -> Result<Options, String> {
-    let mut options = Options { weight: 1.0, time: None, is_datadog: false };
-    for section in sections.filter(|section| !section.is_empty()) {
-        if let Some(rate) = section.strip_prefix('@') {
-            let rate = finite(rate).filter(|rate| (f64::EPSILON..=1.0).contains(rate));
-            options.weight = 1.0 / rate.ok_or("a sample rate is above 0 and at most 1")?;
-            continue;
+/// Reads what follows a line's name. A colon after a type or a sample rate starts another reading, as in
+/// `12|ms|@0.5:30|ms`. The error is the cause of a refusal.
+fn read_sections<'a>(text: &'a str, options: &mut Options<'a>) -> Result<Vec<Reading<'a>>, String> {
+    let mut readings = Vec::new();
+    let mut sections = text.split('|').map(str::trim_ascii);
+    let mut next_values = sections.next();
+    while let Some(values) = next_values {
+        let (kind, after_kind) = split_at_colon(sections.next().ok_or(INCOMPLETE)?);
+        let mut reading = Reading { values, kind, weight: 1.0 };
+        next_values = after_kind;
+        while next_values.is_none()
+            && let Some(section) = sections.next()
+        {
+            if let Some((rate, after_rate)) = section.strip_prefix('@').map(split_at_colon) {
+                let rate = finite(rate).filter(|rate| (f64::EPSILON..=1.0).contains(rate));
+                reading.weight = 1.0 / rate.ok_or("a sample rate is above 0 and at most 1")?;
+                next_values = after_rate;
+            } else if !section.is_empty() {
+                read_extension(section, options)?;
+            }
         }
-        if let Some(list) = section.strip_prefix('#') {
-            tags.add(list, ',', ':');
-        } else if let Some(stamp) = section.strip_prefix('T') {
-            options.time = Some(time::parse(stamp, None).map_err(|error| error.to_string())?);
-        } else if !is_for_datadog_agent(section) {
-            return Err(format!("{} is not a sample rate, tags or a timestamp", excerpt(section)));
-        }
-        options.is_datadog = true;
+        readings.push(reading);
     }
-    Ok(options)
+    Ok(readings)
+}
+
+/// A colon that nothing follows starts nothing.
+fn split_at_colon(section: &str) -> (&str, Option<&str>) {
+    let (before, after) = section.split_once(':').unwrap_or((section, ""));
+    (before.trim_ascii(), (!after.is_empty()).then_some(after.trim_ascii()))
+}
+
+/// Reads a section that only DogStatsD has. The error is the cause of a refusal.
+fn read_extension<'a>(section: &'a str, options: &mut Options<'a>) -> Result<(), String> {
+    if let Some(list) = section.strip_prefix('#') {
+        options.tags.add(list, ',', ':');
+    } else if let Some(stamp) = section.strip_prefix('T') {
+        options.time = Some(time::parse(stamp, None).map_err(|error| error.to_string())?);
+    } else if !is_for_datadog_agent(section) {
+        return Err(format!("{} is not a sample rate, tags or a timestamp", excerpt(section)));
+    }
+    options.is_datadog = true;
+    Ok(())
 }
 
 /// A section that starts with a key, such as `c:` for a container, is meant for Datadog's own agent and is ignored.
@@ -166,6 +225,14 @@ mod tests {
     }
 
     #[test]
+    fn a_line_with_several_values_is_several_lines() {
+        let all = |lines: &'static str| Vec::from_iter(events(lines.as_bytes(), Dialect::Auto).map(Result::unwrap));
+        assert_eq!(all("m:12|ms|@0.5:30|ms:1|c|@0.1"), all("m:12|ms|@0.5\nm:30|ms\nm:1|c|@0.1"));
+        assert_eq!(all("m,a=b:0|g:-5|g:x|s:"), all("m,a=b:0|g\nm,a=b:-5|g\nm,a=b:x|s"));
+        assert_eq!(all("m:1|c:2|c|#a:b|c:id"), all("m:1|c|#a:b\nm:2|c|#a:b"));
+    }
+
+    #[test]
     fn the_dialect_says_what_a_sign_means() {
         let measure = |line: &'static str, dialect| events(line.as_bytes(), dialect).next().unwrap().unwrap().measure;
         assert_eq!(measure("m:-5|g", Dialect::Datadog), Measure::Level(-5.0));
@@ -207,7 +274,9 @@ mod tests {
             ("m:|c", "not a number"),
             ("m:nan|g", "not a number"),
             ("m:1|x", "not one of"),
-            ("m:1|c:2|ms", "not a sample rate"),
+            ("m:1|c:2", "name:value|type"),
+            ("m:1|c:x|ms", "not a number"),
+            (&format!("{}:{}1|c", "m".repeat(1000), "1|c:".repeat(2000)), "each with the name"),
             ("m:1|c|@0", "sample rate"),
             ("m:1|c|0.5", "not a sample rate"),
             ("m:1|g|Tnoon", "noon"),
@@ -222,7 +291,7 @@ mod tests {
 
     #[test]
     fn cost_is_linear() {
-        for unit in [&b"|#a"[..], b",a", b"|", b"\nm:1|c"] {
+        for unit in [&b"|#a"[..], b",a", b"|", b"|@1:1|c", b"\nm:1|c"] {
             assert_linear(b"m:1|c|#a", unit, |input| events(input, Dialect::Auto).for_each(drop));
         }
     }

@@ -7,7 +7,7 @@ pub const TYPE_LABEL: &str = "metric_type";
 /// Tags with this prefix are instructions to Datadog's agent, which does not keep them either.
 const DATADOG_INTERNAL: &str = "dd.internal.";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tags<'a>(Vec<(&'a str, &'a str)>);
 
 impl<'a> Tags<'a> {
