@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reloading::Reloading;
-pub use tls::crypto_provider;
+pub use tls::{ALPN_HTTP_2, crypto_provider};
 use tokens::Token;
 pub use tokens::{Scope, Sender};
 use tokio_rustls::TlsAcceptor;

@@ -10,6 +10,10 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::config::ConfigError;
 
+pub const ALPN_HTTP_2: &[u8] = b"h2";
+/// HTTP/2 comes first, because some gRPC clients offer HTTP/1.1 too, but cannot work over it.
+const ALPN_PROTOCOLS: [&[u8]; 3] = [ALPN_HTTP_2, b"http/1.1", b"http/1.0"];
+
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is the provider that Redis's client uses")]
 pub fn crypto_provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
@@ -29,6 +33,7 @@ pub fn acceptor(chain_pem: &str, key_pem: &str) -> Result<TlsAcceptor, ConfigErr
     };
     let builder = ServerConfig::builder_with_provider(crypto_provider());
     let builder = builder.with_safe_default_protocol_versions().map_err(mismatch)?;
-    let server = builder.with_no_client_auth().with_single_cert(chain, key).map_err(mismatch)?;
+    let mut server = builder.with_no_client_auth().with_single_cert(chain, key).map_err(mismatch)?;
+    server.alpn_protocols = ALPN_PROTOCOLS.map(Vec::from).into();
     Ok(Arc::new(server).into())
 }

@@ -8,7 +8,7 @@ use axum::body::HttpBody;
 use axum::extract::Request;
 use axum::http::header::{CONTENT_ENCODING, USER_AGENT};
 use axum::http::{HeaderMap, HeaderName, StatusCode};
-use flate2::bufread::MultiGzDecoder;
+use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use http_body_util::BodyExt;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -55,14 +55,42 @@ pub async fn read(api: &Api, request: Request) -> Result<Body, ApiError> {
 }
 
 async fn receive_and_unpack(api: &Api, request: Request) -> Result<Body, ApiError> {
-    match header(request.headers(), CONTENT_ENCODING).as_str() {
-        "" | "identity" => receive(api, request).await,
-        "gzip" | "x-gzip" => unpack_gzip(api, &receive(api, request).await?).await,
-        "snappy" | "x-snappy-framed" => unpack_snappy(api, &receive(api, request).await?).await,
-        "zstd" => unpack_zstd(api, &receive(api, request).await?).await,
-        other => {
-            let cause = format!("Content-Encoding {} is not supported: use gzip, snappy, zstd or none", excerpt(other));
-            Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause))
+    let encoding = Encoding::named(&header(request.headers(), CONTENT_ENCODING))?;
+    encoding.unpack(api, receive(api, request).await?).await
+}
+
+/// How a body is compressed.
+#[derive(Clone, Copy)]
+pub enum Encoding {
+    Identity,
+    Gzip,
+    Deflate,
+    Snappy,
+    Zstd,
+}
+
+impl Encoding {
+    pub fn named(name: &str) -> Result<Self, ApiError> {
+        match name {
+            "" | "identity" => Ok(Self::Identity),
+            "gzip" | "x-gzip" => Ok(Self::Gzip),
+            "deflate" | "zlib" => Ok(Self::Deflate),
+            "snappy" | "x-snappy-framed" => Ok(Self::Snappy),
+            "zstd" => Ok(Self::Zstd),
+            _ => {
+                let cause = format!("the encoding {} is not one of gzip, deflate, snappy, zstd", excerpt(name));
+                Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause))
+            }
+        }
+    }
+
+    pub async fn unpack(self, api: &Api, packed: Body) -> Result<Body, ApiError> {
+        match self {
+            Self::Identity => Ok(packed),
+            Self::Gzip => unpack(api, "gzip", MultiGzDecoder::new(&*packed)).await,
+            Self::Deflate => unpack_deflate(api, &packed).await,
+            Self::Snappy => unpack_snappy(api, &packed).await,
+            Self::Zstd => unpack_zstd(api, &packed).await,
         }
     }
 }
@@ -102,8 +130,22 @@ async fn unpack(api: &Api, format: &str, mut decoder: impl Read) -> Result<Body,
     }
 }
 
-async fn unpack_gzip(api: &Api, packed: &[u8]) -> Result<Body, ApiError> {
-    unpack(api, "gzip", MultiGzDecoder::new(packed)).await
+/// HTTP's deflate is a zlib stream, but some clients send the bare stream that zlib wraps.
+async fn unpack_deflate(api: &Api, mut packed: &[u8]) -> Result<Body, ApiError> {
+    let body = if has_zlib_header(packed) {
+        unpack(api, "deflate", ZlibDecoder::new(&mut packed)).await?
+    } else {
+        unpack(api, "deflate", DeflateDecoder::new(&mut packed)).await?
+    };
+    if !packed.is_empty() {
+        return Err(ApiError::bad_request("the body is not valid deflate: bytes follow the end of the stream"));
+    }
+    Ok(body)
+}
+
+/// By RFC 1950, the header's two bytes name the method 8 and are a multiple of 31.
+fn has_zlib_header(packed: &[u8]) -> bool {
+    packed.first_chunk().is_some_and(|&header| header[0] & 0x0f == 8 && u16::from_be_bytes(header).is_multiple_of(31))
 }
 
 /// Prometheus sends snappy's block format. OpenTelemetry's Collector before 0.131 sends frames under the same name.
@@ -154,6 +196,10 @@ impl Body {
         let mut body = Self::default();
         body.push(api, bytes, Some(bytes.len()))?;
         Ok(body)
+    }
+
+    pub fn remove_prefix(&mut self, bytes: usize) {
+        self.bytes.drain(..bytes);
     }
 
     /// The budget is charged as bytes arrive, so a client cannot tie it up by declaring a size and sending little.

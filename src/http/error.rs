@@ -12,6 +12,8 @@ use crate::ingest::Unavailable;
 use crate::model::{OverBudget, Reason};
 use crate::query::QueryError;
 
+pub const RETRY_AFTER_SECONDS: u64 = 1;
+
 #[derive(Clone, Debug)]
 pub struct ApiError {
     pub status: StatusCode,
@@ -68,7 +70,7 @@ impl From<QueryError> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let retry = (self.status == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, "1")]);
+        let retry = (self.status == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, RETRY_AFTER_SECONDS)]);
         (self.status, retry, Json(json!({"error": self.cause}))).into_response()
     }
 }

@@ -6,9 +6,13 @@ mod body;
 mod browser;
 mod disconnect;
 mod error;
+mod error_shape;
 mod explorer;
+mod exposition;
+mod grpc;
 mod guard;
 mod influx;
+mod influx_v3;
 mod names;
 mod otlp;
 mod parameters;
@@ -55,6 +59,7 @@ struct Api {
     /// One permit for each byte of [`REPLY_BUDGET_BYTES`].
     reply_budget: Arc<Semaphore>,
     remote_reads: Semaphore,
+    influx_names: influx::Catalog,
 }
 
 type Shared = State<Arc<Api>>;
@@ -70,17 +75,20 @@ pub async fn serve(serving: Serving, listener: TcpListener, ingest: Arc<Ingest>,
         body_budget: Arc::new(Semaphore::new(serving.config.limits.bodies.bytes())),
         reply_budget: Arc::new(Semaphore::new(REPLY_BUDGET_BYTES)),
         remote_reads: Semaphore::new(prometheus::MAX_CONCURRENT_READS),
+        influx_names: influx::Catalog::default(),
     });
     server::run(serving, listener, router(api)).await;
 }
 
 /// A request passes the browser check, then the token check of its router, and then reaches its handler.
+/// An error from any of them then gets the shape that the client reads.
 fn router(api: Arc<Api>) -> Router {
     open_routes(&api)
         .merge(write_routes(&api))
         .merge(read_routes(&api))
         .merge(unknown_routes(&api))
         .layer(from_fn_with_state(api.serving.clone(), browser::refuse_other_sites))
+        .layer(from_fn(error_shape::reshape_errors))
         .with_state(api)
 }
 
@@ -96,14 +104,24 @@ fn open_routes(api: &Arc<Api>) -> Routes {
 
 /// The routes that need a token with the write scope.
 fn write_routes(api: &Arc<Api>) -> Routes {
+    let pushgateway = post(exposition::push).put(exposition::push).delete(exposition::delete_group);
     let routes = Router::new()
         .route("/v1/samples", post(write::samples))
         .route("/write", post(write::lines))
         .route("/api/v2/write", post(write::lines))
+        .route("/api/v3/write_lp", post(influx_v3::write))
         .route("/api/v1/write", post(prometheus::write))
+        .route("/api/v1/prom/write", post(prometheus::write))
+        .route("/api/v1/import/prometheus", post(exposition::import).put(exposition::import))
+        .route("/api/v1/import/prometheus/metrics/{*key}", pushgateway.clone())
+        .route("/metrics/{*key}", pushgateway)
         .route("/v1/metrics", post(otlp::export))
-        // This route reads no data. It answers the handshake that Influx clients make before they write.
-        .route("/query", get(influx::query).post(influx::query));
+        .route("/opentelemetry.proto.collector.metrics.v1.MetricsService/Export", post(otlp::export_over_grpc))
+        // These read no points. They answer the handshakes that Influx clients make before they write.
+        .route("/query", get(influx::v1::query).post(influx::v1::query))
+        .route("/api/v2/orgs", get(influx::v2::list_orgs))
+        .route("/api/v2/buckets", get(influx::v2::list_buckets).post(influx::v2::create_bucket))
+        .route("/api/v2/buckets/{id}", get(influx::v2::bucket).patch(influx::v2::bucket));
     let routes = with_common_handling(api, routes);
     guard::require_scope(&api.serving, Scope::Write, routes)
 }
@@ -112,6 +130,7 @@ fn write_routes(api: &Arc<Api>) -> Routes {
 fn read_routes(api: &Arc<Api>) -> Routes {
     let routes = Router::new()
         .route("/api/v1/read", post(prometheus::read))
+        .route("/api/v1/prom/read", post(prometheus::read))
         .route("/api/v1/query", get(promql::queries::instant).post(promql::queries::instant))
         .route("/api/v1/query_range", get(promql::queries::range).post(promql::queries::range))
         .route("/api/v1/format_query", get(promql::queries::format).post(promql::queries::format))

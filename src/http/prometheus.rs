@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 
 use super::parameters::Parameters;
 use super::reply::{Reply, run_query};
-use super::write::{Write, answer, refusal};
+use super::write::{Write, answer_whole_or_partial, count_refusal};
 use super::{Api, ApiError, Shared, body};
 use crate::model::{Reason, excerpt};
 use crate::protocol::remote_read;
@@ -24,11 +24,11 @@ const NO_HISTOGRAMS: &str = "native histograms are not stored: scrape them as cl
 
 pub async fn write(State(api): Shared, request: Request) -> Result<Response, ApiError> {
     let metrics = &api.serving.metrics;
-    let count_refusal = |error: &ApiError| metrics.refuse(PROTOCOL, Reason::Malformed, 1, &error.cause);
-    let version = version(&body::header(request.headers(), CONTENT_TYPE)).inspect_err(count_refusal)?;
+    let version = version(&body::header(request.headers(), CONTENT_TYPE)).inspect_err(count_refusal(&api, PROTOCOL))?;
     let write = Write::read(&api, snappy_by_default(request), PROTOCOL).await?;
     let damaged = |damage| ApiError::bad_request(format!("the body is not a remote write request: {damage}"));
-    let request = WriteRequest::new(&write.body, version).map_err(damaged).inspect_err(count_refusal)?;
+    let request =
+        WriteRequest::new(&write.body, version).map_err(damaged).inspect_err(count_refusal(&api, PROTOCOL))?;
 
     let known = api.ingest.known_series();
     let mut receipt = write.store(&api, request.parser(&known), write.body.len()).await?;
@@ -47,12 +47,7 @@ pub async fn write(State(api): Shared, request: Request) -> Result<Response, Api
         ("x-prometheus-remote-write-histograms-written", 0),
         ("x-prometheus-remote-write-exemplars-written", 0),
     ]);
-    let reply = if receipt.rejected == 0 {
-        answer(&receipt, StatusCode::NO_CONTENT)
-    } else {
-        refusal(&receipt, "partial write")
-    };
-    Ok((written, reply).into_response())
+    Ok((written, answer_whole_or_partial(&receipt, StatusCode::NO_CONTENT)).into_response())
 }
 
 pub async fn read(State(api): Shared, request: Request) -> Result<Response, ApiError> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -23,6 +23,8 @@ pub struct WatchedSocket(Arc<Mutex<Socket>>);
 struct Socket {
     stream: TcpStream,
     phase: Phase,
+    /// Bytes that were read to be looked at, and that the next read gets.
+    unread: Vec<u8>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,7 +52,7 @@ impl Socket {
 impl WatchedSocket {
     pub fn new(stream: TcpStream) -> Self {
         let phase = Phase::Headers { since: Instant::now() };
-        Self(Arc::new(Mutex::new(Socket { stream, phase })))
+        Self(Arc::new(Mutex::new(Socket { stream, phase, unread: Vec::new() })))
     }
 
     pub fn begin_answer(&self) {
@@ -81,6 +83,17 @@ impl WatchedSocket {
         (length > 0).then_some(byte[0])
     }
 
+    /// Whether the next bytes are `prefix`. They stay to be read.
+    pub async fn starts_with(&self, prefix: &[u8]) -> bool {
+        // Peeking would return at once, again and again, while only a part of them has arrived.
+        let mut start = Vec::new();
+        let mut reader = self.clone().take(prefix.len() as u64);
+        while prefix.starts_with(&start) && matches!(reader.read_buf(&mut start).await, Ok(1..)) {}
+        let is_there = start == prefix;
+        self.0.lock().unread = start;
+        is_there
+    }
+
     /// Returns once the client has closed the connection.
     pub async fn wait_for_disconnect(self) {
         loop {
@@ -98,6 +111,11 @@ impl WatchedSocket {
 impl AsyncRead for WatchedSocket {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         let mut socket = self.0.lock();
+        if !socket.unread.is_empty() {
+            let length = socket.unread.len().min(buffer.remaining());
+            buffer.put_slice(socket.unread.drain(..length).as_slice());
+            return Poll::Ready(Ok(()));
+        }
         let filled = buffer.filled().len();
         let outcome = Pin::new(&mut socket.stream).poll_read(context, buffer);
         if socket.phase == Phase::Idle && buffer.filled().len() > filled {

@@ -11,8 +11,8 @@ use super::{Api, ApiError, Shared, body, guard, influx};
 use crate::config::OnSkew;
 use crate::ingest::{Delivery, Origin, Receipt};
 use crate::model::excerpt;
-use crate::model::labels::{Database, WriteLabels};
-use crate::model::time::Unit;
+use crate::model::labels::{Database, ExtraLabel, WriteLabels};
+use crate::model::time::{TimeError, Unit};
 use crate::protocol::json::JsonParser;
 use crate::protocol::line::LineParser;
 use crate::protocol::{Labelled, Parser};
@@ -21,30 +21,63 @@ use crate::telemetry::Protocol;
 /// A write whose body has been read.
 pub struct Write {
     pub body: body::Body,
-    precision: Option<Unit>,
+    pub precision: Option<Unit>,
     origin: Origin,
     labels: WriteLabels,
 }
 
 impl Write {
     pub async fn read(api: &Api, request: Request, protocol: Protocol) -> Result<Self, ApiError> {
+        Self::read_with_labels(api, request, protocol, Vec::new()).await
+    }
+
+    /// Each point gets `route_labels`, as well as the labels that the parameters ask for.
+    pub async fn read_with_labels(
+        api: &Api,
+        request: Request,
+        protocol: Protocol,
+        route_labels: Vec<ExtraLabel>,
+    ) -> Result<Self, ApiError> {
         let read = async {
             let parameters = Parameters::of(request.uri());
             let on_skew = on_skew(api, &parameters, protocol)?;
             let sender = guard::sender(&request);
             let origin = Origin { protocol, delivery: Delivery::Request, on_skew, sender };
-            let precision = parameters.get("precision")?;
-            let labels = labels(api, &parameters).await?;
+            let precision = parameters.read("precision", precision)?.flatten();
+            let labels = labels(api, &parameters, route_labels).await?;
             let body = body::read(api, request).await?;
             Ok(Self { body, precision, origin, labels })
         };
-        // How many points it held is unknown, so it counts as one.
-        read.await.inspect_err(|error: &ApiError| api.serving.metrics.refuse(protocol, error.reason(), 1, &error.cause))
+        read.await.inspect_err(count_refusal(api, protocol))
     }
 
     /// Stores what `parser` reads from `input_bytes`, with the labels that the URL asks for.
     pub async fn store(&self, api: &Api, parser: impl Parser, input_bytes: usize) -> Result<Receipt, ApiError> {
         Ok(api.ingest.write(Labelled::new(parser, &self.labels), input_bytes, &self.origin).await?)
+    }
+
+    /// Stores a body of line protocol.
+    pub async fn store_lines(&self, api: &Api) -> Result<Receipt, ApiError> {
+        let known = api.ingest.known_series();
+        let parser = LineParser::new(&self.body, self.precision).with_known(&known);
+        self.store(api, parser, self.body.len()).await
+    }
+}
+
+/// For a write that is refused before its points are read. How many it held is unknown, so it counts as one.
+pub fn count_refusal(api: &Api, protocol: Protocol) -> impl Fn(&ApiError) {
+    move |error| api.serving.metrics.refuse(protocol, error.reason(), 1, &error.cause)
+}
+
+/// InfluxDB 3 spells the units out, and has a word for none.
+fn precision(text: &str) -> Result<Option<Unit>, TimeError> {
+    match text {
+        "auto" => Ok(None),
+        "second" => Ok(Some(Unit::Seconds)),
+        "millisecond" => Ok(Some(Unit::Milliseconds)),
+        "microsecond" => Ok(Some(Unit::Microseconds)),
+        "nanosecond" => Ok(Some(Unit::Nanoseconds)),
+        _ => text.parse().map(Some),
     }
 }
 
@@ -54,30 +87,27 @@ fn on_skew(api: &Api, parameters: &Parameters, protocol: Protocol) -> Result<OnS
         "reject" => Ok(OnSkew::Reject),
         _ => Err(format!("{} is neither correct nor reject", excerpt(text))),
     })?;
-    // Remote write carries history, which must not be moved to the present.
-    let usual = if protocol == Protocol::REMOTE_WRITE { OnSkew::Reject } else { api.serving.config.clock.on_skew };
+    // These carry history, which must not be moved to the present.
+    let carries_history = matches!(protocol, Protocol::REMOTE_WRITE | Protocol::PROMETHEUS_TEXT);
+    let usual = if carries_history { OnSkew::Reject } else { api.serving.config.clock.on_skew };
     Ok(asked.unwrap_or(usual))
 }
 
-async fn labels(api: &Api, parameters: &Parameters) -> Result<WriteLabels, ApiError> {
-    let database = match influx::database(parameters)? {
+/// Every label that is set on each point of a write is gathered here.
+async fn labels(api: &Api, parameters: &Parameters, mut extra: Vec<ExtraLabel>) -> Result<WriteLabels, ApiError> {
+    extra.extend(parameters.all("extra_label")?);
+    let database = match influx::database(api, parameters)? {
         Some(name) => api.ingest.database(&name).await?,
         None => Database::Unlabelled,
     };
-    WriteLabels::new(parameters.all("extra_label")?, database)
-        .map_err(|error| ApiError::bad_request(format!("parameter extra_label: {error}")))
+    WriteLabels::new(extra, database)
+        .map_err(|error| ApiError::bad_request(format!("the labels of the path and of extra_label: {error}")))
 }
 
 pub async fn lines(State(api): Shared, request: Request) -> Result<Response, ApiError> {
     let write = Write::read(&api, request, Protocol::LINE_HTTP).await?;
-    let known = api.ingest.known_series();
-    let parser = LineParser::new(&write.body, write.precision).with_known(&known);
-    let receipt = write.store(&api, parser, write.body.len()).await?;
-    Ok(match receipt.rejected {
-        0 => answer(&receipt, StatusCode::NO_CONTENT),
-        // Influx clients know by these words that the rest was stored.
-        _ => refusal(&receipt, "partial write"),
-    })
+    let receipt = write.store_lines(&api).await?;
+    Ok(answer_whole_or_partial(&receipt, StatusCode::NO_CONTENT))
 }
 
 pub async fn samples(State(api): Shared, request: Request) -> Result<Response, ApiError> {
@@ -94,7 +124,16 @@ pub fn answer(receipt: &Receipt, reply: impl IntoResponse) -> Response {
     ((receipt.corrected > 0).then_some([("x-tidegate-corrected", receipt.corrected)]), reply).into_response()
 }
 
-pub fn refusal(receipt: &Receipt, summary: &str) -> Response {
+/// `success` if every point was stored, and otherwise 400.
+pub fn answer_whole_or_partial(receipt: &Receipt, success: StatusCode) -> Response {
+    match receipt.rejected {
+        0 => answer(receipt, success),
+        // Influx clients know by these words that the rest was stored.
+        _ => refusal(receipt, "partial write"),
+    }
+}
+
+fn refusal(receipt: &Receipt, summary: &str) -> Response {
     #[derive(Serialize)]
     struct Refused<'a> {
         error: String,

@@ -49,6 +49,9 @@ pub struct Receipt {
     pub rejected: usize,
     /// The first few.
     pub errors: Vec<String>,
+    /// The refusals that `errors` describes, by their positions in the input.
+    #[serde(skip)]
+    pub refusals: Vec<Refusal>,
 }
 
 /// One input on its way in.
@@ -68,8 +71,6 @@ struct Admission<'a, P> {
     /// How many points had been accepted or rejected by then.
     handled_before: usize,
     receipt: Receipt,
-    /// The refusals for the receipt, by their positions in the input.
-    listed: Vec<Refusal>,
     /// Whether any of the input has been counted against its sender's quota.
     is_charged: bool,
 }
@@ -99,7 +100,6 @@ impl Ingest {
             arrived: Instant::now(),
             handled_before: 0,
             receipt: Receipt::default(),
-            listed: Vec::new(),
             is_charged: false,
         };
         while admission.parser.is_some() {
@@ -109,7 +109,8 @@ impl Ingest {
             // A slice may have had nothing to wait for, and a long input must not keep other tasks from running.
             tokio::task::consume_budget().await;
         }
-        Ok(Receipt { errors: admission.listed.iter().map(describe::<P>).collect(), ..admission.receipt })
+        let errors = admission.receipt.refusals.iter().map(describe::<P>).collect();
+        Ok(Receipt { errors, ..admission.receipt })
     }
 }
 
@@ -325,10 +326,11 @@ impl<P: Parser> Admission<'_, P> {
 
     fn list(&mut self, refusal: Refusal) {
         self.receipt.rejected += 1;
-        let place = self.listed.partition_point(|listed| listed.position <= refusal.position);
+        let refusals = &mut self.receipt.refusals;
+        let place = refusals.partition_point(|listed| listed.position <= refusal.position);
         if place < LISTED_ERRORS {
-            self.listed.insert(place, refusal);
-            self.listed.truncate(LISTED_ERRORS);
+            refusals.insert(place, refusal);
+            refusals.truncate(LISTED_ERRORS);
         }
     }
 }

@@ -4,14 +4,18 @@
 
 mod budget;
 pub mod graphite;
+pub mod grouping_key;
+pub mod influxql;
 pub mod json;
 mod labelled;
 pub mod line;
 pub mod otlp;
+pub mod prometheus_protobuf;
 pub mod prometheus_text;
 mod protobuf;
 pub mod remote_read;
 pub mod remote_write;
+pub mod rpc_status;
 pub mod statsd;
 #[cfg(test)]
 pub mod testing;

@@ -1,4 +1,4 @@
-//! Numbered lines and floats, for the protocols in which every newline ends a line.
+//! What text protocols share: numbered lines, where every newline ends one, and the spelling of floats.
 
 use memchr::memchr;
 
@@ -73,4 +73,13 @@ pub fn parse_float(text: &str) -> Option<f64> {
     let float: f64 = text.parse().ok()?;
     let has_overflowed = float.is_infinite() && text.contains(|c: char| c.is_ascii_digit());
     (!has_overflowed).then_some(float)
+}
+
+/// A bucket's bound or a quantile, as the value of its label.
+pub fn bound_label(bound: f64) -> String {
+    match bound {
+        f64::INFINITY => "+Inf".into(),
+        f64::NEG_INFINITY => "-Inf".into(),
+        _ => bound.to_string(),
+    }
 }

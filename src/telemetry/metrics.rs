@@ -29,6 +29,8 @@ impl Protocol {
     pub const GRAPHITE: Self = Self("graphite");
     pub const STATSD: Self = Self("statsd");
     pub const REMOTE_WRITE: Self = Self("remote_write");
+    pub const PROMETHEUS_TEXT: Self = Self("prometheus_text");
+    pub const PUSHGATEWAY: Self = Self("pushgateway");
     pub const OTLP: Self = Self("otlp");
     /// Points that were replayed from the spool.
     pub const SPOOL: Self = Self("spool");
@@ -41,6 +43,8 @@ impl Protocol {
         Self::GRAPHITE,
         Self::STATSD,
         Self::REMOTE_WRITE,
+        Self::PROMETHEUS_TEXT,
+        Self::PUSHGATEWAY,
         Self::OTLP,
         Self::SPOOL,
     ];

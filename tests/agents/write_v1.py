@@ -27,7 +27,11 @@ def main(port: int, seconds: int) -> None:
     client = InfluxDBClient("127.0.0.1", port, database="any")
     assert client.ping()
     client.create_database("any")
-    client.get_list_database()
+    assert {"name": "any"} in client.get_list_database()
+    client.create_retention_policy("year", "52w", 1)
+    client.alter_retention_policy("year", duration="104w", default=True)
+    policies = [(each["name"], each["duration"], each["default"]) for each in client.get_list_retention_policies()]
+    assert policies == [("autogen", "168h0m0s", False), ("year", "168h0m0s", True)], policies
     client.write_points([reading("plain", seconds)], time_precision="s")
     client.write_points(["untimed n=1i", "untimed n=2i"], protocol="line")
 

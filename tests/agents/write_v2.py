@@ -34,6 +34,13 @@ def main(port: int, seconds: int) -> None:
     with InfluxDBClient(url, token="any", org="any") as client:
         assert client.ping()
         assert client.version()
+        buckets = client.buckets_api()
+        created = buckets.create_bucket(bucket_name="any", org="any")
+        assert created.org_id == client.organizations_api().find_organizations(org="any")[0].id
+        assert buckets.find_bucket_by_name("any").id == buckets.find_bucket_by_id(created.id).id
+        created.retention_rules[0].every_seconds = 10**9
+        assert buckets.update_bucket(created).retention_rules[0].every_seconds == 7 * 86400
+        assert [bucket.name for bucket in buckets.find_buckets_iter()] == ["any"]
         with client.write_api() as batching:
             batching.write("any", record=reading("batching", seconds))
 
@@ -43,7 +50,7 @@ def main(port: int, seconds: int) -> None:
         try:
             writer.write("any", record="bad n=oops")
         except ApiException as error:
-            assert error.status == 400 and "oops" in str(error), error
+            assert error.status == 400 and "oops" in error.message, error
         else:
             sys.exit("a bad line raised nothing")
 

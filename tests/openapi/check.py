@@ -24,6 +24,9 @@ SPEC = yaml.safe_load((ROOT / "docs/reference/openapi.yaml").read_text())
 UNDESCRIBED = {
     *("/", "/explorer/{file}", "/metrics"),
     *("/ping", "/query", "/api/v2/write", "/api/v1/write", "/api/v1/read", "/v1/metrics", "/v1/collectd"),
+    *("/api/v2/orgs", "/api/v2/buckets", "/api/v2/buckets/{id}", "/api/v3/write_lp"),
+    *("/api/v1/prom/write", "/api/v1/prom/read", "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export"),
+    *("/api/v1/import", "/api/v1/import/prometheus", "/api/v1/import/prometheus/metrics/{*key}", "/metrics/{*key}"),
     *("/api/v1/query", "/api/v1/query_range", "/api/v1/format_query", "/api/v1/query_exemplars", "/api/v1/rules"),
     *("/api/v1/series", "/api/v1/labels", "/api/v1/label/{name}/values", "/api/v1/metadata"),
     *("/api/v1/status/buildinfo", "/api/v1/status/tsdb"),

@@ -15,7 +15,20 @@ use crate::rig::{
 };
 
 const OPEN: [&str; 4] = ["/health", "/ready", "/ping", "/metrics"];
-const WRITES: [&str; 6] = ["/v1/samples", "/write", "/api/v2/write", "/api/v1/write", "/v1/metrics", "/query"];
+/// How the routes that need the write scope start.
+const WRITES: [&str; 11] = [
+    "/v1/samples",
+    "/write",
+    "/query",
+    "/api/v2/",
+    "/api/v3/",
+    "/api/v1/write",
+    "/api/v1/prom/write",
+    "/api/v1/import",
+    "/metrics/",
+    "/v1/metrics",
+    "/opentelemetry.",
+];
 
 pub fn entry(name: &str, token: &str, scope: &str) -> String {
     format!("[[tokens]]\nname = \"{name}\"\ntoken = \"{token}\"\nscope = \"{scope}\"\n")
@@ -60,7 +73,8 @@ fn each_route_needs_a_token_with_its_scope() {
         }
         let challenge = bare.fails_with(401, &["token"]);
         assert!(challenge.header("www-authenticate").unwrap().starts_with("Basic realm="));
-        let (right, other) = if WRITES.contains(&route) { ("w-secret", "r-secret") } else { ("r-secret", "w-secret") };
+        let is_write = WRITES.iter().any(|start| route.starts_with(start));
+        let (right, other) = if is_write { ("w-secret", "r-secret") } else { ("r-secret", "w-secret") };
         assert_eq!([with("wrong-secret"), with(other)], [401, 403], "{method} {route}");
         assert!(![with(right), with("all-secret")].iter().any(|status| [401, 403].contains(status)), "{route}");
     }
@@ -142,12 +156,21 @@ fn no_secret_is_shown_by_check_config_or_by_its_errors() {
 
 #[test]
 fn raw_listeners_take_only_the_allowed_networks() {
-    let more = [("graphite.tcp", "127.0.0.1:0"), ("statsd.udp", "127.0.0.1:0"), ("statsd.interval", "50ms")];
+    let more = [
+        ("graphite.tcp", "127.0.0.1:0"),
+        ("graphite.udp", "127.0.0.1:0"),
+        ("statsd.udp", "127.0.0.1:0"),
+        ("statsd.interval", "50ms"),
+    ];
     let (_store, daemon) =
         start(&[&more[..], &[("auth.token", "t"), ("auth.allowed_networks", "127.0.0.2/31")]].concat());
-    for (listener, rest) in
-        [("line.tcp", " n=1i"), ("line.udp", " n=1i"), ("graphite.tcp", " 1"), ("statsd.udp", ":1|c")]
-    {
+    for (listener, rest) in [
+        ("line.tcp", " n=1i"),
+        ("line.udp", " n=1i"),
+        ("graphite.tcp", " 1"),
+        ("graphite.udp", " 1"),
+        ("statsd.udp", ":1|c"),
+    ] {
         for (source, metric) in [("127.0.0.4:0", "stranger"), ("127.0.0.3:0", listener)] {
             let source: SocketAddr = source.parse().unwrap();
             let kind = if listener.ends_with("tcp") { Type::STREAM } else { Type::DGRAM };

@@ -1,5 +1,9 @@
 //! Line protocol over HTTP: routes, precisions, handshakes and encodings.
 
+use std::io::Read;
+
+use flate2::Compression;
+use flate2::read::ZlibEncoder;
 use serde_json::json;
 use ureq::SendBody;
 
@@ -107,6 +111,21 @@ fn every_member_of_a_gzip_file_is_read() {
     let (_store, daemon) = rig::start(&[]);
     daemon.request("POST", "/write", &[GZIP], [gzip("m n=1i\n"), gzip("m n=2i\n")].concat()).is(204);
     assert_eq!(daemon.fields("m"), [json!({"n": 1}), json!({"n": 2})]);
+}
+
+#[test]
+fn deflate_may_be_wrapped_or_bare_but_must_be_whole() {
+    let (_store, daemon) = rig::start(&[]);
+    let send = |body: &[u8]| daemon.request("POST", "/write", &[("Content-Encoding", "deflate")], body);
+    let mut wrapped = Vec::new();
+    ZlibEncoder::new(&b"m n=12345i\n"[..], Compression::fast()).read_to_end(&mut wrapped).unwrap();
+    let bare = &wrapped[2..wrapped.len() - 4];
+    for broken in [&wrapped[..wrapped.len() - 1], &bare[..bare.len() - 3], &wrapped.repeat(2)] {
+        send(broken).fails_with(400, &["deflate"]);
+    }
+    send(&wrapped).is(204);
+    send(bare).is(204);
+    assert_eq!(daemon.fields("m"), vec![json!({"n": 12345}); 2]);
 }
 
 #[test]

@@ -4,9 +4,11 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 
+use crate::rig::protobuf::{nested, number};
 use crate::rig::{self, Daemon, Point, assert_mentions, assert_same_points, gzip, python, recent, run};
 
 const JSON: (&str, &str) = ("content-type", "application/json");
+const PROTOBUF: (&str, &str) = ("content-type", "application/x-protobuf");
 
 fn request(metrics: Value) -> String {
     let attribute = |key, value| json!({"key": key, "value": {"stringValue": value}});
@@ -51,7 +53,12 @@ fn an_unreadable_body_is_final_and_an_outage_is_not() {
     let (mut store, daemon) = rig::start(&[]);
     assert_eq!(daemon.post("/v1/metrics", "").is(200).header("content-type"), Some("application/x-protobuf"));
     daemon.post("/v1/metrics", b"\x0a\x05ab").fails_with(400, &["OTLP"]);
-    daemon.request("POST", "/v1/metrics", &[JSON], "[").fails_with(400, &["OTLP"]);
+    let status = daemon.request("POST", "/v1/metrics", &[JSON], "[").fails_with(400, &["OTLP"]).json();
+    assert_eq!((&status["code"], &status["message"]), (&json!(3), &status["error"]));
+    let reply = daemon.request("POST", "/v1/metrics", &[PROTOBUF], b"\x0a\x05ab").is(400);
+    assert_eq!(reply.header("content-type"), Some(PROTOBUF.1));
+    assert_eq!(reply.body, [number(1, 3), nested(2, &reply.body[4..])].concat());
+    assert_mentions(&reply.text(), &["OTLP"]);
     store.kill();
     daemon.post("/v1/metrics", request(json!([gauge(recent())]))).asks_for_retry();
 }

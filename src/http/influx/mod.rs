@@ -1,58 +1,93 @@
 //! The calls that Influx clients make before they write, and the database that a write names.
+//!
+//! A database needs no setting up, so creating one always succeeds. Whatever a client asks for, the retention in a
+//! reply is the store's own.
+
+mod catalog;
+pub mod v1;
+pub mod v2;
+
+use std::collections::BTreeSet;
 
 use axum::Json;
-use axum::extract::{Request, State};
-use axum::http::StatusCode;
-use axum::response::IntoResponse;
+use axum::extract::Request;
+use axum::http::{StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+pub use catalog::Catalog;
 use serde_json::json;
 
+use super::body::{self, Body};
 use super::parameters::Parameters;
-use super::{ApiError, Shared, body};
+use super::{Api, ApiError};
 use crate::model::limits;
+use crate::model::time::SECOND;
+use crate::protocol::influxql::AUTOGEN;
 
-/// Clients choose their API by this header. 1.8 is the version that has both write routes.
-const VERSION_HEADER: (&str, &str) = ("x-influxdb-version", "1.8.10");
-/// Bounds the reply to a request with very many statements.
-const MAX_RESULTS: usize = 100;
+/// Clients choose their API by the version. 1.8 is the one that has the write routes of both 1 and 2.
+const VERSION: &str = "1.8.10";
+const VERSION_HEADER: (&str, &str) = ("x-influxdb-version", VERSION);
+/// A handshake is parsed whole, into many times its size.
+const MAX_HANDSHAKE_BYTES: usize = 256 << 10;
 
-pub async fn ping() -> impl IntoResponse {
-    (StatusCode::NO_CONTENT, [VERSION_HEADER])
-}
-
-/// A database needs no setting up, so creating one succeeds and the list of them is empty.
-pub async fn query(State(api): Shared, request: Request) -> Result<impl IntoResponse, ApiError> {
-    let in_url: Option<String> = Parameters::of(request.uri()).get("q")?;
-    let form = body::read(&api, request).await?;
-    let in_form = Parameters::parse(&form).get("q")?;
-    let text = in_url.or(in_form).ok_or_else(|| ApiError::bad_request("parameter q is missing"))?;
-    let text = text.to_lowercase();
-    let statements = text.split(';').filter(|statement| !statement.trim().is_empty());
-    if !statements.clone().all(is_handshake) {
-        return Err(ApiError::bad_request("tidegate does not run InfluxQL: read points with GET /v1/query"));
+pub async fn ping(uri: Uri) -> Response {
+    let is_verbose = Parameters::of(&uri).values("verbose").any(|value| !matches!(value, "0" | "false"));
+    if is_verbose {
+        ([VERSION_HEADER], Json(json!({"version": VERSION}))).into_response()
+    } else {
+        (StatusCode::NO_CONTENT, [VERSION_HEADER]).into_response()
     }
-    let result_count = statements.take(MAX_RESULTS).count();
-    let results: Vec<_> = (0..result_count).map(|number| json!({"statement_id": number})).collect();
-    Ok(([VERSION_HEADER], Json(json!({"results": results}))))
-}
-
-/// `statement` must be in lower case.
-fn is_handshake(statement: &str) -> bool {
-    let first_words: Vec<&str> = statement.split_whitespace().take(2).collect();
-    matches!(first_words[..], ["create", "database"] | ["show", "databases"])
 }
 
 /// The `bucket` or `db` of a write. A retention policy holds series of its own, so any but the default one is part of
 /// the name, as in InfluxDB 2's `database/policy`.
-pub fn database(parameters: &Parameters) -> Result<Option<String>, ApiError> {
+pub fn database(api: &Api, parameters: &Parameters) -> Result<Option<String>, ApiError> {
     let bucket: Option<String> = parameters.get("bucket")?;
     let Some(mut name) = bucket.or(parameters.get("db")?) else { return Ok(None) };
     if let Some(policy) = parameters.get::<String>("rp")? {
         name = format!("{name}/{policy}");
     }
+    check_name(&name)?;
+    let name = name.strip_suffix("/autogen").or(name.strip_suffix('/')).unwrap_or(&name);
+    if name.is_empty() {
+        return Ok(None);
+    }
+    let (database, policy) = split_policy(name);
+    api.influx_names.note_policy(database, policy, false);
+    Ok(Some(name.into()))
+}
+
+async fn read_handshake(api: &Api, request: Request) -> Result<Body, ApiError> {
+    let body = body::read(api, request).await?;
+    if body.len() > MAX_HANDSHAKE_BYTES {
+        let cause = format!("the body is larger than the limit of {MAX_HANDSHAKE_BYTES} bytes on this route");
+        return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, cause));
+    }
+    Ok(body)
+}
+
+fn split_policy(name: &str) -> (&str, &str) {
+    name.split_once('/').unwrap_or((name, AUTOGEN))
+}
+
+fn check_name(name: &str) -> Result<(), ApiError> {
     if name.len() > limits::NAME_BYTES {
         let cause = format!("the database's name is longer than the limit of {} bytes", limits::NAME_BYTES);
         return Err(ApiError::bad_request(cause));
     }
-    let name = name.strip_suffix("/autogen").or(name.strip_suffix('/')).unwrap_or(&name);
-    Ok((!name.is_empty()).then(|| name.into()))
+    Ok(())
+}
+
+/// The store's first database, and those that this daemon has heard of.
+fn known_databases(api: &Api) -> BTreeSet<String> {
+    let mut names = BTreeSet::from_iter(api.influx_names.databases());
+    names.extend(api.store.policy().database.as_deref().map(|first| split_policy(first).0.to_owned()));
+    names
+}
+
+/// How long raw points are kept. The store's retention may differ from this daemon's setting, so it is not guessed.
+fn retention_seconds(api: &Api) -> Result<i64, ApiError> {
+    if !api.store.knows_policy() {
+        return Err(ApiError::unavailable("Redis has not yet told this daemon the store's retention"));
+    }
+    Ok(api.store.policy().raw() / SECOND)
 }

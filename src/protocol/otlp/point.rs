@@ -5,6 +5,7 @@ use super::{field, name};
 use crate::model::{Batch, Invalid, Label, MetricType, Reason, Refusal, STALE_BITS, Value, excerpt, limits};
 use crate::protocol::budget::ExpansionBudget;
 use crate::protocol::protobuf::{Field, Fields};
+use crate::protocol::text::bound_label;
 
 // The temporalities of a sum or a histogram.
 const DELTA: u64 = 1;
@@ -224,14 +225,6 @@ fn add_stream_labels<'a>(labels: &mut Attributes<'a>, main: &'a Attributes, furt
 
 fn float(bits: u64) -> Value<'static> {
     Value::Float(f64::from_bits(bits))
-}
-
-fn bound_label(bound: f64) -> String {
-    match bound {
-        f64::INFINITY => "+Inf".into(),
-        f64::NEG_INFINITY => "-Inf".into(),
-        _ => bound.to_string(),
-    }
 }
 
 fn check_size(buckets: usize) -> Result<(), Refusal> {

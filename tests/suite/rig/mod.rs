@@ -8,7 +8,7 @@
 //! | `SUITE_LAYOUT` | `open` | the layout of [`Store::under_test`] |
 //! | `SUITE_TOPOLOGY` | `standalone` | the topology of that store: also `sentinel` or `cluster` |
 //! | `SUITE_PYTHON` | | an interpreter with tests/agents/requirements.txt, for the ignored tests |
-//! | `SUITE_DUCKDB`, `SUITE_WEED` | | the programs of DuckDB and SeaweedFS, for the ignored tests |
+//! | `SUITE_DUCKDB`, `SUITE_K6`, `SUITE_WEED` | | the programs of DuckDB, k6 and SeaweedFS, for the ignored tests |
 
 mod authority;
 mod daemon;
