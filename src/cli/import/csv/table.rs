@@ -285,7 +285,7 @@ impl<'a> Table<'a> {
         let labels = self.list_columns(|role| matches!(role, Role::Label | Role::Tags));
         let fields = self.list_columns(Role::is_field);
         let mut notes = vec![format!("metric {metric}; labels {labels}; fields {fields}")];
-        if self.roles.iter().filter(|role| **role == Role::Time).count() > 1 || columns::is_code(cell) {
+        if self.roles.iter().filter(|role| **role == Role::Time).count() > 1 {
             notes.push(format!("time from {}", self.list_columns(|role| role == Role::Time)));
         }
         if self.roles.contains(&Role::Unnamed) {
@@ -321,5 +321,5 @@ fn time_reader(header: &Header, time_columns: &[usize], file: FileSettings) -> T
 
 /// Among text, something like `192.168.100.200` or `01067` is a name, and no number.
 fn mixed_readings(cell: &str) -> Readings {
-    if cell.matches('.').count() > 1 { [None, None] } else { number::readings(cell) }
+    if cell.matches('.').count() > 1 || columns::is_code(cell) { [None, None] } else { number::readings(cell) }
 }
