@@ -70,12 +70,17 @@ impl<R: BufRead> Text<R> {
     pub fn new(mut input: R) -> io::Result<Self> {
         let mut head = Vec::new();
         input.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
-        // Beside a line feed, a CR is half of a line end, or part of a string.
-        let are_returns = head.contains(&b'\r') && !head.contains(&b'\n');
-        if are_returns {
-            replace_returns(&mut head);
+        let mut text = Self { head, rest: LineEnds { input, are_returns: false } };
+        // Beside a line feed, a CR may be half of a line end, or part of a string.
+        if text.head.contains(&b'\r') && !text.head.contains(&b'\n') {
+            text.end_lines_at_returns();
         }
-        Ok(Self { head, rest: LineEnds { input, are_returns } })
+        Ok(text)
+    }
+
+    pub fn end_lines_at_returns(&mut self) {
+        replace_returns(&mut self.head);
+        self.rest.are_returns = true;
     }
 
     pub fn whole(self) -> impl BufRead {

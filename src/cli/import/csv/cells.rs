@@ -88,14 +88,15 @@ impl TimeReader {
         self.date_order.learn(&date::readings(text, self.precision));
     }
 
-    pub fn read(&mut self, text: &str) -> Result<i64, CellError> {
+    /// `own_zone` is the zone that the row gives in another column, or is empty.
+    pub fn read(&mut self, text: &str, own_zone: &str) -> Result<i64, CellError> {
         if text.is_empty() {
             return Err(CellError::wrong("its time is empty"));
         }
-        self.read_text(text).map_err(|error| error.about(&format!("time {}", excerpt(text))))
+        self.read_text(text, own_zone).map_err(|error| error.about(&format!("time {}", excerpt(text))))
     }
 
-    fn read_text(&mut self, text: &str) -> Result<i64, CellError> {
+    fn read_text(&mut self, text: &str, own_zone: &str) -> Result<i64, CellError> {
         let local = match self.date_order.read(&date::readings(text, self.precision)) {
             Ok(Moment::Exact(time)) => return Ok(time),
             Ok(Moment::Local(local)) => local,
@@ -114,6 +115,10 @@ impl TimeReader {
         };
         let instant_in = |zone: &TimeZone| zone.to_ambiguous_timestamp(local).unambiguous().ok();
         let instant = match &self.zone {
+            _ if !own_zone.is_empty() => {
+                let unknown = |_| CellError::Wrong(format!("has the unknown zone {}", excerpt(own_zone)));
+                instant_in(&date::parse_zone(own_zone).map_err(unknown)?)
+            }
             Some(zone) => instant_in(zone),
             // A time without a zone is most likely in UTC or in this machine's zone. If those agree, it is no guess.
             None if instant_in(&self.machine_zone) == instant_in(&TimeZone::UTC) => {

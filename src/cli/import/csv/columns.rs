@@ -5,7 +5,7 @@ use super::form::{self, Form};
 use super::header::Header;
 use super::names::{position, simplified};
 use super::rows::Row;
-use super::units::Quantity;
+use super::units::{self, Quantity};
 use super::{Options, number};
 use crate::model::excerpt;
 
@@ -78,6 +78,18 @@ pub fn roles(header: &Header, time_columns: &[usize], rows: &[Row], options: &Op
         Some(Role::Undecided(text_is)) => decide_by_cells(column, text_is),
         Some(role) => role,
     };
+    // As a label, each duration would make a series of its own.
+    let has_durations = |column: usize| rows.iter().any(|row| units::is_spelled_duration(row.cell(column)));
+    let is_unreadable =
+        |&column: &usize| roles[column].is_none() && has_durations(column) && role_of(column) == Role::Label;
+    if is_from_grafana(header)
+        && let Some(column) = (0..names.len()).find(is_unreadable)
+    {
+        return Err(format!(
+            "column {} has durations in several units: export the data unformatted, or give --field to store text",
+            excerpt(&names[column])
+        ));
+    }
     Ok((0..names.len()).map(role_of).collect())
 }
 

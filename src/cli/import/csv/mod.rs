@@ -99,7 +99,7 @@ fn parse_delimiter(text: &str) -> Result<u8, &'static str> {
 
 /// `file_name` is the metric if nothing else names one.
 pub fn read(
-    text: Text<impl BufRead>,
+    mut text: Text<impl BufRead>,
     file_name: Option<&str>,
     options: &Options,
     precision: Option<Unit>,
@@ -107,6 +107,9 @@ pub fn read(
 ) -> Result<(), StopReason> {
     if text.head.trim_ascii().is_empty() {
         return Ok(());
+    }
+    if rows::first_ends_in_return(&text.head) {
+        text.end_lines_at_returns();
     }
     let Start { delimiter, line } = Start::find(&text.head, options).map_err(StopReason::Content)?;
     let is_title = |row: &Result<Row, StopReason>| row.as_ref().is_ok_and(|row| row.line < line);

@@ -123,6 +123,13 @@ impl<R: Read> Iterator for Rows<R> {
     }
 }
 
+/// Whether the first row ends in CR alone. Cells in quotes may still have line feeds.
+pub fn first_ends_in_return(text: &[u8]) -> bool {
+    let Some(end) = memchr::memchr2(b'\r', b'\n', text) else { return false };
+    let is_in_quotes = memchr::memchr_iter(b'"', &text[..end]).count() % 2 == 1;
+    !is_in_quotes && text[end..].iter().find(|&&byte| byte != b'\r') != Some(&b'\n')
+}
+
 /// Removes padding, and what is put around text to keep a spreadsheet from changing or running it.
 fn clean(cell: &str) -> &str {
     let trimmed = cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\x1a'));

@@ -176,7 +176,7 @@ impl<'a> Table<'a> {
     fn time(&mut self, row: &Row) -> Result<Option<i64>, CellError> {
         let Some(columns) = &self.time_columns else { return Ok(None) };
         let text = columns.text(row).map_err(|cause| CellError::Ambiguous(cause.into()))?;
-        self.times.read(&text).map(Some)
+        self.times.read(&text, columns.zone(row)).map(Some)
     }
 
     fn read_cell<'r>(&mut self, row: &'r Row, column: usize, parts: &mut Parts<'r>) -> Result<(), CellError>

@@ -53,6 +53,7 @@ fn files_as_people_save_them_read_as_the_clean_one() {
     for text in [
         "time;site;temp;lit\r\n13.06.2024 14:30;north;1.234,5;TRUE\r\n01.06.2024 00:00;south;-18;FALSE\r\n;;;\r\n",
         "Boiler log,,,\nDate:,12 June,,\n\nTime,site,temp,lit,\n6/13/2024 2:30 PM,north,\"1,234.50\",True,\n,,\n6/1/24,south,(18),False",
+        "time,site,temp,lit\r1718289000,\"north\n\",1234.5,true\r20240601,south,-18,false\r",
         "sep=|\n time | site | temp | lit\n# note\n1718289000000 | \"north\" | 1 234,5 | true\n20240601|south|\u{2212}18,0|false\n",
         "Date\tTime\tsite\ttemp\tlit\r13/06/2024\t14:30:00\tnorth\t1.2345E+03\ttrue\r01/06/2024\t0:00\tsouth\t'-18\tfalse\r",
         ",Date/Time (UTC),site,temp,lit\n0,\"Thu, June 13th, 2024 16:30 +02:00\",north,$1'234.5,true\n\
@@ -240,6 +241,7 @@ fn a_column_is_stored_in_one_unit() {
     check("--unit ms --unit MiB", &["1.5 GiB", "512 KiB"], &["1536", "0.5"]);
     check("--unit kelvin", &["293 K"], &["293"]);
     assert_stops("", &column(&["750 ms", "1.50 s"]), &["line 3", "\"1.50 s\"", "--unit ms"]);
+    assert_stops("", &column(&["1 day 02:00:00"]), &["durations", "--field"]);
     assert_stops("", &column(&["293 K"]), &["--unit count", "--unit kelvin"]);
     assert_stops("", &column(&["20 °C", "70 °F"]), &["cannot be converted"]);
     assert_eq!(read(column(&["750", "1.5 s"])).summary.refused, 1);
@@ -257,6 +259,9 @@ fn a_time_may_be_spread_over_columns() {
     check("", "Date,Time,AM/PM", "6/13/2024,2:30,PM");
     check("", "YY,MM,DD,hh,mm,ss", "24,6,13,14,30,0");
     check("", "Year,Month,Date,Time", "2024,June,13,14:30");
+    check("", "Date,Hour", "2024-06-13,14:30-14:45");
+    check("", "Date,Time", "2024-06-13,09:30-05:00");
+    check("", "Date,Time,Second,Millisecond,Timezone", "2024-06-13,16:30,0,0,+02:00");
     check("", "year,doy,hhmm", "2024,165,1430");
     check("--time-column Date", "Date,Hour", "2024-06-13,14:30");
     check("--first-hour 1", "Date,Hour,Min", "2024-06-13,15,30");

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use jiff::civil::Date;
 
+use super::date::Moment;
 use super::rows::Row;
 use super::{Options, date, names};
 use crate::model::excerpt;
@@ -19,6 +20,7 @@ const CLOCK: &[&str] = &["time", "timeofday", "localtime", "starttime", "hhmm", 
 const MINUTE: &[&str] = &["minute", "min", "mi", "mn", "mm"];
 const SECOND: &[&str] = &["second", "sec", "ss"];
 const MILLISECOND: &[&str] = &["millisecond", "msec"];
+const ZONE: &[&str] = &["timezone", "tz", "offset"];
 const HALF_OF_DAY: &[&str] = &["ampm"];
 /// What a spreadsheet or a data frame may put after a date.
 const MIDNIGHTS: [&str; 4] = [" 00:00:00", "T00:00:00", " 00:00", " 0:00"];
@@ -36,6 +38,7 @@ pub enum FirstHour {
 pub struct TimeColumns {
     date: DateColumns,
     clock: Option<Clock>,
+    zone: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -60,6 +63,8 @@ struct Clock {
     hour: usize,
     /// How many digits a time such as `1430` has, once it is padded with zeros.
     packed_digits: Option<usize>,
+    /// It has spans such as `14:00-15:00`, whose start counts.
+    has_spans: bool,
     minute: Option<usize>,
     second: Option<usize>,
     millisecond: Option<usize>,
@@ -75,7 +80,20 @@ pub fn find_by_name(names: &[String]) -> Option<usize> {
 impl TimeColumns {
     /// `time` is the column that a flag or [`find_by_name`] gave, and `rows` are the table's first.
     pub fn find(names: &[String], time: usize, rows: &[Row], options: &Options) -> Result<Self, String> {
-        let alone = Self { date: DateColumns::One(time), clock: None };
+        let mut columns = Self::find_date_and_clock(names, time, rows, options)?;
+        let lacks_zone = |row: &Row| {
+            let readings = date::readings(&columns.text(row).unwrap_or_default(), None);
+            readings.iter().any(|reading| matches!(reading, Some(Moment::Local(_))))
+        };
+        let is_zone = |cell: &str| cell.parse::<i8>().is_err() && date::parse_zone(cell).is_ok();
+        let is_stated = |column| options.named_columns().any(|(_, name)| names::position(names, name) == Some(column));
+        let zone = names::find(names, ZONE).filter(|&zone| !is_stated(zone));
+        columns.zone = zone.filter(|&zone| rows.iter().any(|row| is_zone(row.cell(zone)) && lacks_zone(row)));
+        Ok(columns)
+    }
+
+    fn find_date_and_clock(names: &[String], time: usize, rows: &[Row], options: &Options) -> Result<Self, String> {
+        let alone = Self { date: DateColumns::One(time), clock: None, zone: None };
         let mostly = |column: usize, holds: fn(&str) -> bool| {
             let cells = || rows.iter().map(|row| row.cell(column)).filter(|cell| !cell.is_empty());
             2 * cells().filter(|cell| holds(cell)).count() > cells().count()
@@ -107,15 +125,21 @@ impl TimeColumns {
             return Ok(alone);
         };
         let clock = hour.map(|hour| Clock::new(names, hour, &taken, rows, options)).transpose()?;
-        Ok(Self { date, clock })
+        Ok(Self { date, clock, zone: None })
     }
 
     pub fn columns(&self) -> Vec<usize> {
         let mut columns = self.date.columns();
+        columns.extend(self.zone);
         if let Some(Clock { hour, minute, second, millisecond, half_of_day, .. }) = self.clock {
             columns.extend([Some(hour), minute, second, millisecond, half_of_day].into_iter().flatten());
         }
         columns
+    }
+
+    /// The row's own time zone. It is empty if the row has none.
+    pub fn zone<'r>(&self, row: &'r Row) -> &'r str {
+        self.zone.map_or("", |zone| row.cell(zone))
     }
 
     /// A row's time as one text. The error says why it could be two times.
@@ -168,7 +192,9 @@ impl DateColumns {
 
 impl Clock {
     fn new(names: &[String], hour: usize, taken: &[usize], rows: &[Row], options: &Options) -> Result<Self, String> {
-        let cells = || rows.iter().map(|row| whole(row.cell(hour))).filter(|cell| is_digits(cell));
+        let has_spans = has_spans(rows.iter().map(|row| row.cell(hour)));
+        let all_cells = || rows.iter().map(|row| clock_cell(row.cell(hour), has_spans));
+        let cells = || all_cells().filter(|cell| is_digits(cell));
         let longest = cells().map(str::len).max().unwrap_or(0);
         let packed_digits = (longest > 2).then_some(longest.next_multiple_of(2));
         let has_sixty = |cell: &str| cell.bytes().rev().skip(1).step_by(2).any(|tens| tens >= b'6');
@@ -190,16 +216,18 @@ impl Clock {
         };
         let has_only_hours = (1..=2).contains(&longest);
         let minute = find(MINUTE).filter(|_| has_only_hours);
-        let second = find(SECOND).filter(|_| minute.is_some());
-        let millisecond = find(MILLISECOND).filter(|_| second.is_some());
+        let ends_after =
+            |parts| all_cells().all(|cell| cell.split(':').count() == parts && cell.split(':').all(is_digits));
+        let second = find(SECOND).filter(|_| minute.is_some() || ends_after(2));
+        let millisecond = find(MILLISECOND).filter(|_| second.is_some() || ends_after(3));
         let half_of_day = find(HALF_OF_DAY);
         let has_zero = cells().any(|cell| cell.parse() == Ok(0));
         let first_hour = options.first_hour.or(has_zero.then_some(FirstHour::Zero));
-        Ok(Self { hour, packed_digits, minute, second, millisecond, half_of_day, first_hour })
+        Ok(Self { hour, packed_digits, has_spans, minute, second, millisecond, half_of_day, first_hour })
     }
 
     fn text(&self, row: &Row) -> Result<String, &'static str> {
-        let cell = whole(row.cell(self.hour));
+        let cell = clock_cell(row.cell(self.hour), self.has_spans);
         let (digits, rest) = cell.split_at(cell.find(|c: char| !c.is_ascii_digit()).unwrap_or(cell.len()));
         let part = |column: Option<usize>| column.map_or("0", |column| whole(row.cell(column)));
         let mut text = match (self.packed_digits, digits.parse::<i32>()) {
@@ -208,12 +236,13 @@ impl Clock {
             (Some(4), Ok(packed)) => format!("{}:{:02}{rest}", packed / 100, packed % 100),
             (Some(_), Ok(packed)) => format!("{}:{:02}:{:02}{rest}", packed / 10_000, packed / 100 % 100, packed % 100),
             (None, Ok(hour)) if !rest.is_empty() => format!("{hour}:00 {rest}"),
-            (None, Ok(hour)) => {
-                let second = part(self.second);
-                let padding = if second.find(['.', ',']).unwrap_or(second.len()) == 1 { "0" } else { "" };
-                format!("{}:{:0>2}:{padding}{second}", self.hour_on_the_clock(hour)?, part(self.minute))
-            }
+            (None, Ok(hour)) => format!("{}:{:0>2}", self.hour_on_the_clock(hour)?, part(self.minute)),
         };
+        if self.second.is_some() {
+            let second = part(self.second);
+            let has_one_digit = second.find(['.', ',']).unwrap_or(second.len()) == 1;
+            text += &format!(":{}{second}", if has_one_digit { "0" } else { "" });
+        }
         if self.millisecond.is_some() {
             text += &format!(".{:0>3}", part(self.millisecond));
         }
@@ -232,6 +261,22 @@ impl Clock {
             _ => Ok(number),
         }
     }
+}
+
+fn clock_cell(cell: &str, has_spans: bool) -> &str {
+    split_span(cell).filter(|_| has_spans).map_or(whole(cell), |(start, _)| start)
+}
+
+fn split_span(cell: &str) -> Option<(&str, &str)> {
+    cell.split_once(['-', '\u{2013}']).map(|(start, end)| (start.trim(), end.trim()))
+}
+
+/// `14:00-15:00` could also be a time with its offset. It is a span if each row's ends within the next hour.
+fn has_spans<'c>(cells: impl Iterator<Item = &'c str>) -> bool {
+    let hour = |time: &str| time.split(':').next()?.parse::<u8>().ok();
+    let is_short = |(start, end)| Some((hour(end)? % 24 + 24 - hour(start)? % 24) % 24 <= 1);
+    let mut spans = cells.filter_map(split_span).peekable();
+    spans.peek().is_some() && spans.all(|span| is_short(span) == Some(true))
 }
 
 fn is_digits(text: &str) -> bool {
@@ -267,8 +312,9 @@ fn is_day_of_month(cell: &str) -> bool {
     whole(cell).len() <= 2
 }
 
-/// Whether a cell looks like `14:30`, `1430`, `14` or `2 PM`.
+/// Whether a cell looks like `14:30`, `1430`, `14`, `14-15` or `2 PM`.
 fn is_time_of_day(cell: &str) -> bool {
-    let number = whole(cell).trim_end_matches(['a', 'p', 'm', 'A', 'P', 'M', '.', ' ']);
+    let is_span = split_span(cell).is_some_and(|(start, end)| start.len() <= 2 && is_digits(end));
+    let number = clock_cell(cell, is_span).trim_end_matches(['a', 'p', 'm', 'A', 'P', 'M', '.', ' ']);
     cell.find(':').is_some_and(|colon| colon <= 2) || (is_digits(number) && number.len() <= 6)
 }

@@ -29,8 +29,8 @@ const PREFIXES: [(&str, f64); 18] = [
     ("Gi", (1_u64 << 30) as f64),
     ("Ti", (1_u64 << 40) as f64),
 ];
-const TAKE_PREFIXES: &str = "s B b B/s b/s Bps bps p/s W Wh VA var V A Ah Hz J g m L l Pa bar Ω";
-const TAKE_NO_PREFIX: &str = "° °C °F ℃ %H %RH rpm ppm ppb dB dBm lux lx psi mph km/h m/s req/s ops/s io/s µg/m³ m³";
+const TAKE_PREFIXES: &str = "s B b B/s b/s Bps bps p/s req/s ops/s io/s W Wh VA var V A Ah Hz J g m L l Pa bar Ω";
+const TAKE_NO_PREFIX: &str = "° °C °F ℃ %H %RH rpm ppm ppb dB dBm lux lx psi mph km/h m/s µg/m³ m³";
 /// In seconds. Each may also be in the plural.
 const DURATIONS: [(&str, f64); 8] = [
     ("sec", 1.0),
@@ -81,6 +81,15 @@ impl<'a> Quantity<'a> {
         };
         is_unit.then_some(Self { number, multiplier: 1.0, unit: suffix })
     }
+}
+
+/// Whether a cell is one of Grafana's durations in several parts, such as `1 day 02:00:00` or `5 minutes, 3 seconds`.
+pub fn is_spelled_duration(cell: &str) -> bool {
+    let mut words = cell.split([' ', ',']).filter(|word| !word.is_empty());
+    let starts_with_count = words.next().is_some_and(|word| word.parse::<f64>().is_ok());
+    let is_time =
+        |unit: &str| ratio(unit, "s").is_some() || ["d", "month", "year"].contains(&unit.trim_end_matches('s'));
+    starts_with_count && words.next().is_some_and(is_time) && words.next().is_some()
 }
 
 fn lookup(table: &[(&str, f64)], name: &str) -> Option<f64> {
