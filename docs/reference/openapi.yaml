@@ -2,7 +2,7 @@ openapi: 3.1.0
 info:
   title: tidegate
   version: 0.1.0
-  description: The routes that take or give JSON, except for those of Prometheus's API. The manual's pages on the query API and on input formats explain them.
+  description: The routes that take or give JSON, except for those that another project's API describes. The manual's pages on the query API and on input formats explain them.
   license: {name: MIT, identifier: MIT}
 servers:
   - url: http://127.0.0.1:8086
@@ -19,6 +19,12 @@ paths:
         - $ref: "#/components/parameters/on_skew"
         - $ref: "#/components/parameters/extra_label"
         - $ref: "#/components/parameters/db"
+        - {name: metric, in: query, schema: {type: string}, description: Reads each sample as a device's own flat object of this metric.}
+        - name: labels
+          in: query
+          schema: {type: string}
+          example: device,room
+          description: With metric, the members that are labels.
       requestBody:
         required: true
         description: It may also be one sample a line, and may be gzipped.

@@ -42,10 +42,18 @@ async fn store(api: &Api, request: Request, protocol: Protocol, labels: Vec<Extr
     let write = Write::read_with_labels(api, request, protocol, labels).await?;
     if content_type.starts_with("application/vnd.google.protobuf") {
         store_protobuf(api, &write, protocol).await
-    } else if content_type.starts_with("application/openmetrics-text") {
-        store_text(api, &write, Dialect::OpenMetrics).await
     } else {
-        store_text(api, &write, Dialect::Unstated).await
+        store_text(api, &write, dialect(&content_type)).await
+    }
+}
+
+fn dialect(content_type: &str) -> Dialect {
+    if content_type.starts_with("application/openmetrics-text") {
+        Dialect::OpenMetrics
+    } else if content_type.starts_with("text/plain") && content_type.contains("version=") {
+        Dialect::Prometheus
+    } else {
+        Dialect::Unstated
     }
 }
 

@@ -112,6 +112,7 @@ fn write_routes(api: &Arc<Api>) -> Routes {
         .route("/api/v3/write_lp", post(influx_v3::write))
         .route("/api/v1/write", post(prometheus::write))
         .route("/api/v1/prom/write", post(prometheus::write))
+        .route("/api/v1/import", post(write::import).put(write::import))
         .route("/api/v1/import/prometheus", post(exposition::import).put(exposition::import))
         .route("/api/v1/import/prometheus/metrics/{*key}", pushgateway.clone())
         .route("/metrics/{*key}", pushgateway)

@@ -1,4 +1,4 @@
-//! The routes that take JSON samples and line protocol.
+//! The routes that take JSON and line protocol, and what all write routes share.
 
 use axum::Json;
 use axum::extract::{Request, State};
@@ -13,7 +13,7 @@ use crate::ingest::{Delivery, Origin, Receipt};
 use crate::model::excerpt;
 use crate::model::labels::{Database, ExtraLabel, WriteLabels};
 use crate::model::time::{TimeError, Unit};
-use crate::protocol::json::JsonParser;
+use crate::protocol::json::{FlatSchema, JsonParser, VictoriaParser};
 use crate::protocol::line::LineParser;
 use crate::protocol::{Labelled, Parser};
 use crate::telemetry::Protocol;
@@ -88,7 +88,8 @@ fn on_skew(api: &Api, parameters: &Parameters, protocol: Protocol) -> Result<OnS
         _ => Err(format!("{} is neither correct nor reject", excerpt(text))),
     })?;
     // These carry history, which must not be moved to the present.
-    let carries_history = matches!(protocol, Protocol::REMOTE_WRITE | Protocol::PROMETHEUS_TEXT);
+    let carries_history =
+        matches!(protocol, Protocol::REMOTE_WRITE | Protocol::PROMETHEUS_TEXT | Protocol::JSON_IMPORT);
     let usual = if carries_history { OnSkew::Reject } else { api.serving.config.clock.on_skew };
     Ok(asked.unwrap_or(usual))
 }
@@ -111,13 +112,32 @@ pub async fn lines(State(api): Shared, request: Request) -> Result<Response, Api
 }
 
 pub async fn samples(State(api): Shared, request: Request) -> Result<Response, ApiError> {
+    let schema = flat_schema(&Parameters::of(request.uri())).inspect_err(count_refusal(&api, Protocol::JSON))?;
     let write = Write::read(&api, request, Protocol::JSON).await?;
-    let receipt = write.store(&api, JsonParser::new(&write.body, write.precision), write.body.len()).await?;
+    let parser = JsonParser::new(&write.body, write.precision).with_flat_schema(schema.as_ref());
+    let receipt = write.store(&api, parser, write.body.len()).await?;
     // Telegraf would send a body that got 400 again for ever, so one good sample makes it a success.
     Ok(match receipt {
         Receipt { accepted: 0, rejected: 1.., .. } => refusal(&receipt, "no sample was usable"),
         _ => answer(&receipt, Json(&receipt)),
     })
+}
+
+/// With `metric`, each sample is a device's own flat object.
+fn flat_schema(parameters: &Parameters) -> Result<Option<FlatSchema>, ApiError> {
+    let labels: Vec<String> = parameters.all("labels")?;
+    let schema = parameters.get::<String>("metric")?.map(|metric| FlatSchema::new(&metric, &labels));
+    if schema.is_none() && !labels.is_empty() {
+        return Err(ApiError::bad_request("parameter labels needs metric"));
+    }
+    schema.transpose().map_err(|invalid| ApiError::bad_request(format!("parameters metric and labels: {invalid}")))
+}
+
+/// VictoriaMetrics' JSON lines.
+pub async fn import(State(api): Shared, request: Request) -> Result<Response, ApiError> {
+    let write = Write::read(&api, request, Protocol::JSON_IMPORT).await?;
+    let receipt = write.store(&api, VictoriaParser::new(&write.body), write.body.len()).await?;
+    Ok(answer_whole_or_partial(&receipt, StatusCode::NO_CONTENT))
 }
 
 pub fn answer(receipt: &Receipt, reply: impl IntoResponse) -> Response {

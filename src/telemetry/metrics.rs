@@ -23,6 +23,7 @@ pub struct Protocol(pub &'static str);
 
 impl Protocol {
     pub const JSON: Self = Self("json");
+    pub const JSON_IMPORT: Self = Self("json_import");
     pub const LINE_HTTP: Self = Self("line_http");
     pub const LINE_TCP: Self = Self("line_tcp");
     pub const LINE_UDP: Self = Self("line_udp");
@@ -37,6 +38,7 @@ impl Protocol {
 
     const ALL: &[Self] = &[
         Self::JSON,
+        Self::JSON_IMPORT,
         Self::LINE_HTTP,
         Self::LINE_TCP,
         Self::LINE_UDP,

@@ -1,4 +1,4 @@
-//! Prometheus's text and protobuf, pushed or imported over HTTP.
+//! Prometheus's text and protobuf, pushed or imported over HTTP, and the other routes that import.
 
 use serde_json::json;
 
@@ -40,4 +40,17 @@ fn an_import_keeps_its_good_lines_and_moves_no_time() {
     assert_eq!(daemon.everything(), [point(time, 1.0), point(time + SECOND / 2, 3.0)]);
     assert_eq!((daemon.refused("prometheus_text", "skew"), daemon.metric("exemplars_dropped_total", &[])), (1, 1.0));
     assert_eq!(daemon.get("/api/v1/metadata").is(200).json()["data"]["m"][0]["type"], "gauge");
+}
+
+#[test]
+fn json_lines_are_imported_as_history() {
+    let (_store, daemon) = rig::start(&[]);
+    let time = recent();
+    let times = [time, time - 30 * DAY].map(|time| time / MILLISECOND);
+    let series = json!({"metric": {"__name__": "m", "site": "own"}, "values": [1, 2], "timestamps": times});
+    daemon
+        .post("/api/v1/import?extra_label=site=dock", format!("{{}}\n{series}"))
+        .fails_with(400, &["line 1", "line 2"]);
+    assert_eq!(daemon.everything(), [Point::new("m", json!({"site": "dock"}), time, json!({"value": 1.0}))]);
+    assert_eq!([daemon.refused("json_import", "malformed"), daemon.refused("json_import", "skew")], [1, 1]);
 }

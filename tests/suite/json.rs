@@ -156,3 +156,14 @@ fn all_faults_are_counted_but_few_are_listed() {
     assert_eq!([&reply["accepted"], &reply["rejected"]], [1, 500]);
     assert_eq!(reply["errors"].as_array().unwrap().len(), 20);
 }
+
+#[test]
+fn the_url_names_the_metric_and_labels_of_a_flat_object() {
+    let (_store, daemon) = rig::start(&[]);
+    let body = r#"{"device":"a1","room":7,"floor":2,"temp":21.5}"#;
+    daemon.post("/v1/samples?labels=device", body).fails_with(400, &["labels needs metric"]);
+    daemon.post("/v1/samples?metric=climate&labels=device,room&labels=floor&extra_label=site=b", body).is(200);
+    let point = daemon.points("climate").remove(0);
+    assert_eq!(point.labels, json!({"device": "a1", "room": "7", "floor": "2", "site": "b"}));
+    assert_eq!(point.fields, json!({"temp": 21.5}));
+}
