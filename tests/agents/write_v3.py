@@ -1,9 +1,10 @@
 """Writes to a daemon with the InfluxDB 3 client. Usage: write_v3.py PORT UNIX_SECONDS"""
 
 import sys
+from typing import Any
 
-from influxdb_client_3 import InfluxDBClient3  # type: ignore[import-untyped]
-from influxdb_client_3.exceptions import InfluxDBPartialWriteError  # type: ignore[import-untyped]
+from influxdb_client_3 import InfluxDBClient3
+from influxdb_client_3.exceptions.exceptions import InfluxDBPartialWriteError
 
 
 def reading(mode: str, seconds: int) -> dict[str, object]:
@@ -16,8 +17,9 @@ def reading(mode: str, seconds: int) -> dict[str, object]:
 
 
 def main(port: int, seconds: int) -> None:
-    def connect(**options: bool) -> InfluxDBClient3:
-        return InfluxDBClient3(host=f"http://127.0.0.1:{port}", token="any", database="any", **options)
+    def connect(**options: bool) -> Any:
+        host = f"http://127.0.0.1:{port}"
+        return InfluxDBClient3(host=host, token="any", database="any", **options)  # type: ignore[no-untyped-call]
 
     with connect(write_use_v2_api=True) as client:
         client.write(reading("compatible", seconds), write_precision="s")
