@@ -2,6 +2,7 @@
 
 mod http1;
 mod http2;
+mod stream_bodies;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -25,7 +26,7 @@ use crate::telemetry::Denial;
 const MAX_HEADER_BYTES: usize = 32 << 10;
 /// Without TLS, a client of HTTP/2 starts with this method, which is reserved for that.
 const HTTP_2_START: &[u8] = b"PRI ";
-/// How long a client gets to read its reply before a connection with unread input is closed.
+/// How long a client gets to read its reply before a connection or a stream with unread input is closed.
 const LINGER: Duration = Duration::from_secs(2);
 const TOO_MANY_CONNECTIONS_REPLY: &str = "\
     HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\n\

@@ -1,7 +1,6 @@
 """Writes to a daemon with the InfluxDB 3 client. Usage: write_v3.py PORT UNIX_SECONDS"""
 
 import sys
-from typing import Any
 
 from influxdb_client_3 import InfluxDBClient3
 from influxdb_client_3.exceptions.exceptions import InfluxDBPartialWriteError
@@ -17,7 +16,7 @@ def reading(mode: str, seconds: int) -> dict[str, object]:
 
 
 def main(port: int, seconds: int) -> None:
-    def connect(**options: bool) -> Any:
+    def connect(**options: bool) -> InfluxDBClient3:
         host = f"http://127.0.0.1:{port}"
         return InfluxDBClient3(host=host, token="any", database="any", **options)  # type: ignore[no-untyped-call]
 

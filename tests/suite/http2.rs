@@ -1,12 +1,15 @@
 //! The limits and guards of HTTP/1.1 hold for HTTP/2. Frames are written by hand, to do what no client library would.
 
+use std::fs;
 use std::io::Read;
+use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
 use serde_json::json;
+use tempfile::NamedTempFile;
 
-use crate::rig::{self, Daemon, Signal, Socket, assert_mentions, eventually_eq};
+use crate::rig::{self, Daemon, MIB, Signal, Socket, assert_mentions, eventually_eq, run};
 
 // The types of frames,
 const DATA: u8 = 0;
@@ -153,4 +156,15 @@ fn the_checks_on_browsers_see_the_host() {
     let mut client = Client::connect(&daemon, &[]);
     client.begin(1, "GET", "/health", &[("user-agent", "Mozilla/5.0")]);
     assert_mentions(&client.body(), &["a browser must use localhost"]);
+}
+
+#[test]
+fn a_refused_upload_is_told_why() {
+    let (_store, daemon) = rig::start(&[("limits.body", "1MiB")]);
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, vec![b'#'; 4 * MIB]).unwrap();
+    let mut curl = Command::new("curl");
+    curl.args(["-sS", "--noproxy", "*", "--http2-prior-knowledge", &daemon.url("/write")]);
+    curl.args(["--data-binary", &format!("@{}", file.path().display())]);
+    assert_mentions(&run(&mut curl).succeeded(), &["limits.body"]);
 }

@@ -3,24 +3,23 @@
 //! Each request is answered by a task of its own. hyper drops a request whose stream is reset, and a write must finish
 //! even if its sender has gone.
 
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use axum::body::{Body, Bytes, HttpBody};
 use axum::http::header::HOST;
 use axum::http::{HeaderValue, Request};
 use axum::response::{IntoResponse, Response};
-use hyper::body::{Frame, Incoming, SizeHint};
+use hyper::body::Incoming;
 use hyper::server::conn::http2::Builder;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::timeout;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
-use super::{Connection, MAX_HEADER_BYTES, Transport};
+use super::stream_bodies::{SharedBody, WatchedBody};
+use super::{Connection, LINGER, MAX_HEADER_BYTES, Transport};
 use crate::http::ApiError;
 use crate::http::disconnect::Asker;
 
@@ -101,6 +100,8 @@ fn start_answer(
 
     let (reply, replied) = oneshot::channel();
     if let Ok(permit) = room.clone().try_acquire_owned() {
+        let request = request.map(SharedBody::new);
+        let request_body = request.body().clone();
         let answer = routes.call(request);
         let activity = activity.clone();
         let client_timeout = serving.config.limits.client_timeout.get();
@@ -109,6 +110,7 @@ fn start_answer(
             let Ok(response) = answer.await;
             let taken = CancellationToken::new();
             _ = reply.send(response.map(|body| WatchedBody::wrap(body, &taken)));
+            _ = timeout(LINGER, request_body.discard_the_rest()).await;
             if timeout(client_timeout, taken.cancelled()).await.is_err() {
                 activity.stalled.cancel();
             }
@@ -130,49 +132,5 @@ fn start_answer(
 fn copy_authority_to_host(request: &mut Request<Incoming>) {
     if let Some(Ok(host)) = request.uri().authority().map(|authority| HeaderValue::from_str(authority.as_str())) {
         request.headers_mut().insert(HOST, host);
-    }
-}
-
-/// A reply's body that tells when it has been sent. hyper takes all of a body at once, and holds its bytes for as long
-/// as the client gives it no room to send them, so the bytes themselves must tell.
-struct WatchedBody {
-    body: Body,
-    unsent: Arc<DropGuard>,
-}
-
-struct WatchedBytes {
-    bytes: Bytes,
-    _unsent: Arc<DropGuard>,
-}
-
-impl WatchedBody {
-    /// `taken` is cancelled once the body and all its bytes have been dropped.
-    fn wrap(body: Body, taken: &CancellationToken) -> Body {
-        Body::new(Self { body, unsent: Arc::new(taken.clone().drop_guard()) })
-    }
-}
-
-impl AsRef<[u8]> for WatchedBytes {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
-impl HttpBody for WatchedBody {
-    type Data = Bytes;
-    type Error = axum::Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        let polled = Pin::new(&mut self.body).poll_frame(context);
-        let watch = |bytes| Bytes::from_owner(WatchedBytes { bytes, _unsent: self.unsent.clone() });
-        polled.map_ok(|frame| frame.map_data(watch))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
     }
 }
