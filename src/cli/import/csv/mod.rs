@@ -44,7 +44,8 @@ const MAX_INFERENCE_BYTES: usize = 8 << 20;
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "CSV")]
 pub struct Options {
-    /// The metric of every row, or of flat JSON objects [default: a column named metric, measurement or name, or else the file's name]
+    /// The metric of every row, or of flat JSON objects [default: a column named metric, measurement or name, or else
+    /// the file's name]
     #[arg(long, value_name = "NAME")]
     pub metric: Option<String>,
     /// [default: one named time, timestamp, date or the like]

@@ -153,8 +153,8 @@ fn rows_after_the_first_are_held_to_the_same_spelling() {
     assert!(summary.refused == 1 && summary.errors[0].cause.contains("decimal mark"), "{summary:?}");
 }
 
-/// Checks that a file gives the points of some line protocol, and is recognised as `form`. `{T}` in the lines is the time
-/// of 2024-06-13T14:30:00Z.
+/// Checks that a file gives the points of some line protocol, and is recognised as `form`. `{T}` in the lines is the
+/// time of 2024-06-13T14:30:00Z.
 #[track_caller]
 fn assert_reads(flags: &str, text: &str, form: &str, lines: &str) {
     let imported = with_only(flags, text);
@@ -271,6 +271,7 @@ fn a_time_may_be_spread_over_columns() {
     assert_eq!(time_of("--first-hour 0", "Date,Hour,v\n1970-01-01,24,1"), Some(86_400 * SECOND));
     assert_eq!(time_of("", "Date,Hour,min,max\n1970-01-01,1,5,9"), Some(3600 * SECOND));
     assert_eq!(time_of("--field Hour", "Date,Hour,v\n1970-01-01,1,1"), Some(0));
+    assert_eq!(time_of("", "Date,offset\n1970-01-01,-1200"), Some(0));
     assert_stops("", "Month,Day,v\n6,13,1", &["needs a year"]);
 }
 

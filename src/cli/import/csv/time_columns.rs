@@ -85,7 +85,6 @@ impl TimeColumns {
             let readings = date::readings(&columns.text(row).unwrap_or_default(), None);
             readings.iter().any(|reading| matches!(reading, Some(Moment::Local(_))))
         };
-        let is_zone = |cell: &str| cell.parse::<i8>().is_err() && date::parse_zone(cell).is_ok();
         let is_stated = |column| options.named_columns().any(|(_, name)| names::position(names, name) == Some(column));
         let zone = names::find(names, ZONE).filter(|&zone| !is_stated(zone));
         columns.zone = zone.filter(|&zone| rows.iter().any(|row| is_zone(row.cell(zone)) && lacks_zone(row)));
@@ -298,6 +297,12 @@ fn full_year(year: &str) -> Cow<'_, str> {
 
 fn without_midnight(date: &str) -> &str {
     MIDNIGHTS.iter().find_map(|midnight| date.strip_suffix(midnight)).unwrap_or(date)
+}
+
+/// A plain number such as `-1200` in a column named `offset` is more likely a reading.
+fn is_zone(cell: &str) -> bool {
+    let is_reading = cell.parse::<f64>().is_ok() && !cell.starts_with('+') && !cell.starts_with("-0");
+    !is_reading && date::parse_zone(cell).is_ok()
 }
 
 /// Whether a cell looks like a date without a time. As a number, that is `20240613` or a spreadsheet's day.

@@ -1,7 +1,7 @@
 //! Numbers with a unit after them, such as `11.5 °C`.
 //!
-//! Grafana scales each cell by itself, so one column may have both `750 ms` and `1.50 s`. Nothing in the file says which
-//! of them the panel's data was in, so only `--unit` can decide.
+//! Grafana scales each cell by itself, so one column may have both `750 ms` and `1.50 s`. Nothing in the file says
+//! which of them the panel's data was in, so only `--unit` can decide.
 
 use std::sync::LazyLock;
 
