@@ -23,24 +23,30 @@ pub struct Protocol(pub &'static str);
 
 impl Protocol {
     pub const JSON: Self = Self("json");
+    pub const JSON_IMPORT: Self = Self("json_import");
     pub const LINE_HTTP: Self = Self("line_http");
     pub const LINE_TCP: Self = Self("line_tcp");
     pub const LINE_UDP: Self = Self("line_udp");
     pub const GRAPHITE: Self = Self("graphite");
     pub const STATSD: Self = Self("statsd");
     pub const REMOTE_WRITE: Self = Self("remote_write");
+    pub const PROMETHEUS_TEXT: Self = Self("prometheus_text");
+    pub const PUSHGATEWAY: Self = Self("pushgateway");
     pub const OTLP: Self = Self("otlp");
     /// Points that were replayed from the spool.
     pub const SPOOL: Self = Self("spool");
 
     const ALL: &[Self] = &[
         Self::JSON,
+        Self::JSON_IMPORT,
         Self::LINE_HTTP,
         Self::LINE_TCP,
         Self::LINE_UDP,
         Self::GRAPHITE,
         Self::STATSD,
         Self::REMOTE_WRITE,
+        Self::PROMETHEUS_TEXT,
+        Self::PUSHGATEWAY,
         Self::OTLP,
         Self::SPOOL,
     ];
