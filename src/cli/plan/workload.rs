@@ -106,8 +106,7 @@ impl<'a> Workload<'a> {
     fn days_of_tier(&self, layout: Layout, tier: Tier) -> f64 {
         let days = days_at_peak(self.life_in_redis(layout, tier.retention), Width::Day);
         if layout == Layout::Packed && is_made_late(tier.step) {
-            return (days - days_at_peak(self.life_in_redis(layout, self.config.retention.raw.nanos()), Width::Day))
-                .max(0.0);
+            return (days - self.raw_days(layout, Width::Day)).max(0.0);
         }
         days
     }
