@@ -75,7 +75,7 @@ impl Footer {
         let start = end.len().checked_sub(length).ok_or_else(|| parquet_error("its footer is cut short"))?;
         let metadata = ParquetMetaDataReader::decode_metadata(&end[start..end.len() - TAIL_BYTES])?;
         let schema = metadata.file_metadata().schema();
-        if value_of(&metadata, FORMAT_KEY) != FORMAT_VERSION || schema.get_fields() != group::schema()?.get_fields() {
+        if value_of(&metadata, FORMAT_KEY) != FORMAT_VERSION || !group::is_known_schema(schema)? {
             return Err(parquet_error("it was written by another program, or by a later version of tidegate"));
         }
         let groups = group_entries(&metadata).unwrap_or_default();

@@ -29,6 +29,7 @@ const SCHEMA: &str = "message point {
     optional int64 value_uint (INTEGER(64, false));
     optional boolean value_bool;
     optional binary value_string (STRING);
+    optional binary value_histogram (JSON);
 }";
 
 // The indexes of columns in the schema.
@@ -36,6 +37,8 @@ pub const SERIES: usize = 0;
 pub const TIME: usize = 3;
 const FIELD: usize = 4;
 const FIRST_VALUE: usize = 5;
+/// The last column. Files from before there were histograms lack it.
+const HISTOGRAM: usize = 10;
 
 /// A decoded row group. It has each series once, in order, with sorted columns that are not empty.
 pub type Group = Vec<(Series, Columns)>;
@@ -48,8 +51,15 @@ pub fn weight_of_names(series: &Series, columns: &Columns) -> usize {
     1 + (series_bytes + field_bytes) / Columns::CELL_BYTES
 }
 
-pub fn schema() -> Result<Type> {
+fn schema() -> Result<Type> {
     parse_message_type(SCHEMA)
+}
+
+/// Whether this version or an earlier one writes files with these columns.
+pub fn is_known_schema(found: &Type) -> Result<bool> {
+    let schema = schema()?;
+    let columns = schema.get_fields();
+    Ok(found.get_fields() == columns || found.get_fields() == &columns[..HISTOGRAM])
 }
 
 pub fn start_file() -> Result<SerializedFileWriter<Vec<u8>>> {
@@ -62,6 +72,8 @@ pub fn start_file() -> Result<SerializedFileWriter<Vec<u8>>> {
         .set_statistics_truncate_length(None)
         .set_column_statistics_enabled("labels".into(), EnabledStatistics::None)
         .set_column_statistics_enabled("value_string".into(), EnabledStatistics::None)
+        .set_column_statistics_enabled("value_histogram".into(), EnabledStatistics::None)
+        .set_column_dictionary_enabled("value_histogram".into(), false)
         .set_offset_index_disabled(true)
         // The dictionary must hold all of a group's distinct texts: repeated on each row, they could take gigabytes.
         .set_dictionary_page_size_limit(64 << 20)
@@ -117,6 +129,9 @@ pub fn encode(group: &Group, file: &mut SerializedFileWriter<Vec<u8>>) -> Result
     put_values::<ByteArrayType>(&mut out, &values, |value| match value {
         Value::Str(text) => Some(ByteArray::from(&**text)),
         _ => None,
+    })?;
+    put_values::<ByteArrayType>(&mut out, &values, |value| {
+        serde_json::to_vec(&**value.histogram()?).ok().map(ByteArray::from)
     })?;
     out.close()?;
     Ok(())
@@ -181,6 +196,12 @@ pub fn decode(layout: &RowGroupMetaData, bytes: Bytes, offset: u64) -> Result<Gr
     decoder.fill::<ByteArrayType>(FIRST_VALUE + 4, &mut values, |text| {
         Ok(Value::Str(text.as_utf8()?.to_owned().into()))
     })?;
+    if layout.num_columns() > HISTOGRAM {
+        decoder.fill::<ByteArrayType>(HISTOGRAM, &mut values, |json| {
+            let histogram = serde_json::from_slice(json.data()).map_err(|_| parquet_error("a histogram is invalid"))?;
+            Ok(Value::Histogram(Arc::new(histogram)))
+        })?;
+    }
 
     let (series, _) = decoder.column::<ByteArrayType>(SERIES)?;
     let (times, _) = decoder.column::<Int64Type>(TIME)?;

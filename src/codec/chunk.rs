@@ -8,6 +8,10 @@ mod bits;
 mod decimal;
 mod entropy;
 mod form;
+#[cfg(test)]
+mod histogram_tests;
+mod histogram_windows;
+mod histograms;
 mod plan;
 mod sequence;
 #[cfg(test)]
@@ -16,21 +20,24 @@ pub(super) mod values;
 mod windows;
 
 use crate::model::wire::{self, Cursor, Damaged};
-use crate::model::{Cell, Window, add_cells};
+use crate::model::{Cell, FloatColumn, Window, add_cells};
 use values::Lanes;
 
 /// A writer ends a chunk at this many cells or windows, so that a reader decodes little that it does not need.
 pub const USUAL_MAX_CELLS: usize = 8192;
 /// A writer also ends a chunk once its strings have this many bytes.
 pub const USUAL_MAX_TEXT_BYTES: usize = 256 << 10;
+/// Or once its histograms take this much memory.
+pub const USUAL_MAX_HISTOGRAM_BYTES: usize = 2 << 20;
 /// A few bytes can stand for any number of cells, so a reader refuses a chunk with more than this.
 pub const MAX_CELLS: usize = 1 << 24;
-/// Likewise for the bytes of all its strings, repeats included.
-pub const MAX_TEXT_BYTES: usize = 1 << 28;
+/// Likewise for the memory of all its strings and histograms, repeats included.
+pub const MAX_DECODED_BYTES: usize = 1 << 28;
 
-// The byte that a chunk's values start with. Further kinds of value, such as histograms, will get their own.
+// The byte that a chunk's values start with.
 const CELLS: u8 = 0;
 const WINDOWS: u8 = 1;
+const WINDOWS_WITH_HISTOGRAMS: u8 = 2;
 
 /// Times are stored in a unit of up to 10^9 ns.
 const MAX_TIME_EXPONENT: u8 = 9;
@@ -63,8 +70,12 @@ pub fn encode_cells(cells: &[Cell]) -> Chunk<Vec<u8>> {
 }
 
 pub fn encode_windows(windows: &[Window]) -> Chunk<Vec<u8>> {
-    let mut values = vec![WINDOWS];
+    let has_histograms = windows.iter().any(|(_, summary)| summary.histograms.is_some());
+    let mut values = vec![if has_histograms { WINDOWS_WITH_HISTOGRAMS } else { WINDOWS }];
     windows::put_numbers(&mut values, windows);
+    if has_histograms {
+        histogram_windows::put(&mut values, windows);
+    }
     Chunk { times: windows::encode_frames(windows), values }
 }
 
@@ -72,19 +83,32 @@ pub fn encode_windows(windows: &[Window]) -> Chunk<Vec<u8>> {
 pub fn fitting(cells: &[Cell]) -> usize {
     let cells = &cells[..cells.len().min(USUAL_MAX_CELLS)];
     let mut text_bytes = 0;
+    let mut histogram_bytes = 0;
     let is_last = |(_, value): &Cell| {
         text_bytes += value.text().map_or(0, str::len);
-        text_bytes >= USUAL_MAX_TEXT_BYTES
+        histogram_bytes += value.histogram().map_or(0, |histogram| histogram.bytes());
+        text_bytes >= USUAL_MAX_TEXT_BYTES || histogram_bytes >= USUAL_MAX_HISTOGRAM_BYTES
     };
     cells.iter().position(is_last).map_or(cells.len(), |last| last + 1)
+}
+
+/// How many of the first `windows` belong in one chunk.
+pub fn fitting_windows(windows: &[Window]) -> usize {
+    let windows = &windows[..windows.len().min(USUAL_MAX_CELLS)];
+    let mut histogram_bytes = 0;
+    let is_last = |(_, summary): &Window| {
+        histogram_bytes += summary.heap_bytes();
+        histogram_bytes >= USUAL_MAX_HISTOGRAM_BYTES
+    };
+    windows.iter().position(is_last).map_or(windows.len(), |last| last + 1)
 }
 
 pub fn decode_times(times: &[u8]) -> Result<Vec<i64>, Damaged> {
     read_times(&mut Cursor(times), MAX_CELLS)
 }
 
-/// The values of a chunk of `count` cells, as [`float_of`](crate::model::float_of) gives them.
-pub fn decode_floats(values: &[u8], count: usize) -> Result<Vec<f64>, Damaged> {
+/// The values of a chunk of `count` cells, without the text of any string.
+pub fn decode_floats(values: &[u8], count: usize) -> Result<FloatColumn, Damaged> {
     values::read_floats(&mut cell_values(values)?, count)
 }
 
@@ -103,15 +127,21 @@ fn cell_values(values: &[u8]) -> Result<Cursor<'_>, Damaged> {
 impl<B: AsRef<[u8]>> Chunk<B> {
     /// Its cells, in time order.
     pub fn cells(&self) -> Result<Vec<Cell>, Damaged> {
-        let mut text_left = MAX_TEXT_BYTES;
-        values::read(&mut cell_values(self.values.as_ref())?, &decode_times(self.times.as_ref())?, &mut text_left)
+        let mut bytes_left = MAX_DECODED_BYTES;
+        values::read(&mut cell_values(self.values.as_ref())?, &decode_times(self.times.as_ref())?, &mut bytes_left)
     }
 
     /// Adds its windows to the earlier ones of its column. A tier keeps samples where those are smaller than their
     /// windows, and the windows of `step` are then computed here.
     pub fn add_windows_to(&self, earlier: &mut Vec<Window>, step: i64) -> Result<(), Damaged> {
         match self.values.as_ref() {
-            [WINDOWS, numbers @ ..] => earlier.extend(windows::decode(self.times.as_ref(), numbers)?),
+            [WINDOWS, numbers @ ..] => earlier.extend(windows::decode(self.times.as_ref(), &mut Cursor(numbers))?),
+            [WINDOWS_WITH_HISTOGRAMS, rest @ ..] => {
+                let mut input = Cursor(rest);
+                let mut windows = windows::decode(self.times.as_ref(), &mut input)?;
+                histogram_windows::read(&mut input, &mut windows)?;
+                earlier.extend(windows);
+            }
             _ => add_cells(earlier, &self.cells()?, step),
         }
         Ok(())

@@ -35,6 +35,7 @@ pub async fn file(Path(name): Path<String>) -> Result<Response, ApiError> {
         "filters.js" => serve(SCRIPT, include_str!("explorer/filters.js")),
         "format.js" => serve(SCRIPT, include_str!("explorer/format.js")),
         "functions.js" => serve(SCRIPT, include_str!("explorer/functions.js")),
+        "heatmap.js" => serve(SCRIPT, include_str!("explorer/heatmap.js")),
         "main.js" => serve(SCRIPT, include_str!("explorer/main.js")),
         "metrics.js" => serve(SCRIPT, include_str!("explorer/metrics.js")),
         "names.js" => serve(SCRIPT, include_str!("explorer/names.js")),

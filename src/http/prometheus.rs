@@ -11,7 +11,7 @@ use super::parameters::Parameters;
 use super::reply::{Reply, run_query};
 use super::write::{Write, answer_whole_or_partial, count_refusal};
 use super::{Api, ApiError, Shared, body};
-use crate::model::{Reason, excerpt};
+use crate::model::excerpt;
 use crate::protocol::remote_read;
 use crate::protocol::remote_write::{Version, WriteRequest};
 use crate::query::Warnings;
@@ -20,7 +20,6 @@ use crate::telemetry::Protocol;
 /// Each remote read holds its whole reply in memory.
 pub const MAX_CONCURRENT_READS: usize = 4;
 const PROTOCOL: Protocol = Protocol::REMOTE_WRITE;
-const NO_HISTOGRAMS: &str = "native histograms are not stored: scrape them as classic histograms";
 
 pub async fn write(State(api): Shared, request: Request) -> Result<Response, ApiError> {
     let metrics = &api.serving.metrics;
@@ -31,20 +30,12 @@ pub async fn write(State(api): Shared, request: Request) -> Result<Response, Api
         WriteRequest::new(&write.body, version).map_err(damaged).inspect_err(count_refusal(&api, PROTOCOL))?;
 
     let known = api.ingest.known_series();
-    let mut receipt = write.store(&api, request.parser(&known), write.body.len()).await?;
+    let receipt = write.store(&api, request.parser(&known), write.body.len()).await?;
     request.visit_metadata(|metric, metadata| api.store.note_metadata(metric, metadata));
     metrics.exemplars_dropped.inc_by(request.exemplars as u64);
-    if request.histograms > 0 {
-        metrics.refuse(PROTOCOL, Reason::Unsupported, request.histograms, NO_HISTOGRAMS);
-        // Version 2.0 forbids a success here. In 1.0, a failure would have the sender count its samples as lost too.
-        if version == Version::Two {
-            receipt.rejected += request.histograms;
-            receipt.errors.push(NO_HISTOGRAMS.into());
-        }
-    }
     let written = (version == Version::Two).then_some([
-        ("x-prometheus-remote-write-samples-written", receipt.accepted),
-        ("x-prometheus-remote-write-histograms-written", 0),
+        ("x-prometheus-remote-write-samples-written", receipt.accepted - receipt.histograms),
+        ("x-prometheus-remote-write-histograms-written", receipt.histograms),
         ("x-prometheus-remote-write-exemplars-written", 0),
     ]);
     Ok((written, answer_whole_or_partial(&receipt, StatusCode::NO_CONTENT)).into_response())

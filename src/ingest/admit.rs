@@ -11,7 +11,7 @@ use super::survey::Survey;
 use super::{ANSWERED_WITHIN, HELD_FOR, Ingest, QUEUED_WITHIN, SPOOLED_AFTER, wait_until};
 use crate::access::Sender;
 use crate::config::OnSkew;
-use crate::model::{Batch, Reason, Refusal, time};
+use crate::model::{Batch, HistogramCounts, Reason, Refusal, time};
 use crate::protocol::Parser;
 use crate::telemetry::Protocol;
 
@@ -45,6 +45,9 @@ pub struct Origin {
 #[derive(Debug, Default, serde::Serialize)]
 pub struct Receipt {
     pub accepted: usize,
+    /// How many of those were sent as native histograms.
+    #[serde(skip)]
+    pub histograms: usize,
     pub corrected: usize,
     pub rejected: usize,
     /// The first few.
@@ -168,6 +171,9 @@ impl<P: Parser> Admission<'_, P> {
         self.ingest.metrics.corrected.with_label_values(&[self.origin.protocol.0]).inc_by(corrected as u64);
         self.receipt.corrected += corrected;
         self.receipt.accepted += batch.len();
+        let HistogramCounts { all, lowered } = batch.histogram_counts();
+        self.receipt.histograms += all;
+        self.ingest.metrics.histograms_lowered.inc_by(lowered as u64);
         if let Some(point) = batch.points().next() {
             self.ingest.store.note_admitted(point.series);
         }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::histogram::Histogram;
 use super::known::{Known, KnownSeries};
 use super::labels::{WriteLabels, split_pending};
 use super::series::{self, Label};
-use super::{Columns, Invalid, Series, SeriesId, Shape, Value, excerpt, limits, wire};
+use super::{Columns, Invalid, STALE_BITS, Series, SeriesId, Shape, Value, excerpt, limits, wire};
 
 /// The field of a point that has only one number, as Prometheus's samples do.
 pub const SAMPLE_FIELD: &str = "value";
@@ -30,6 +31,23 @@ pub struct Batch {
     draft_names: Vec<u8>,
     /// Two buffers that [`Self::label_from`] reuses, so that labelling a point allocates nothing.
     label_scratch: [String; 2],
+    /// False if no row has ever had a histogram, which spares looking for them.
+    may_have_histograms: bool,
+}
+
+/// How many points were sent with a histogram, and how many of those are stored with wider buckets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HistogramCounts {
+    pub all: usize,
+    pub lowered: usize,
+}
+
+/// What became of the histograms that a point was sent with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Histograms {
+    None,
+    Kept,
+    Lowered,
 }
 
 /// One point of a batch. Its ranges refer to the batch's buffers.
@@ -44,6 +62,7 @@ pub struct Row {
     series: SeriesPlace,
     values: Range<u32>,
     shape: u32,
+    histograms: Histograms,
 }
 
 #[derive(Clone, Debug)]
@@ -108,7 +127,14 @@ impl Batch {
     #[inline]
     pub fn draft(&mut self) -> Draft<'_> {
         self.draft_names.clear();
-        Draft { series_start: self.series.len(), values_start: self.values.len(), fields: 0, known: None, batch: self }
+        Draft {
+            series_start: self.series.len(),
+            values_start: self.values.len(),
+            fields: 0,
+            known: None,
+            histograms: Histograms::None,
+            batch: self,
+        }
     }
 
     /// Adds a point whose only field is the float `value`. It is quicker than a draft.
@@ -128,6 +154,7 @@ impl Batch {
             series: SeriesPlace::Known(series.number),
             values: start..self.values.len() as u32,
             shape,
+            histograms: Histograms::None,
         });
         Ok(())
     }
@@ -160,6 +187,14 @@ impl Batch {
     #[inline]
     pub fn bytes(&self) -> usize {
         self.rows.len() * size_of::<Row>() + self.series.len() + self.known_bytes + self.values.len() + self.shape_bytes
+    }
+
+    pub fn histogram_counts(&self) -> HistogramCounts {
+        if !self.may_have_histograms {
+            return HistogramCounts::default();
+        }
+        let count_from = |least| self.rows.iter().filter(|row| row.histograms >= least).count();
+        HistogramCounts { all: count_from(Histograms::Kept), lowered: count_from(Histograms::Lowered) }
     }
 
     pub fn rows(&self) -> &[Row] {
@@ -255,6 +290,7 @@ pub struct Draft<'a> {
     fields: usize,
     /// The id and the number of its series, if that is known.
     known: Option<(SeriesId, u32)>,
+    histograms: Histograms,
 }
 
 impl Draft<'_> {
@@ -302,11 +338,30 @@ impl Draft<'_> {
         if self.fields > limits::FIELDS {
             return Err(Invalid::ManyFields);
         }
-        if matches!(value, Value::Str(text) if text.len() > limits::STRING_BYTES) {
-            return Err(Invalid::LongString(excerpt(name)));
+        match value {
+            Value::Str(text) if text.len() > limits::STRING_BYTES => return Err(Invalid::LongString(excerpt(name))),
+            Value::Histogram(histogram) => self.put_histogram(histogram)?,
+            _ => value.encode(&mut self.batch.values),
         }
         wire::put_bytes(&mut self.batch.draft_names, name.as_bytes());
-        value.encode(&mut self.batch.values);
+        Ok(())
+    }
+
+    /// The end of a series is stored as one marker, whether the series had floats or histograms.
+    #[inline(never)]
+    fn put_histogram(&mut self, sent: &Histogram) -> Result<(), Invalid> {
+        let mut outcome = Histograms::Kept;
+        if sent.is_stale() {
+            Value::Float(f64::from_bits(STALE_BITS)).encode(&mut self.batch.values);
+        } else {
+            let storable = sent.clone().into_storable()?;
+            if storable.schema < sent.schema {
+                outcome = Histograms::Lowered;
+            }
+            Value::Histogram(Arc::new(storable)).encode(&mut self.batch.values);
+        }
+        self.histograms = self.histograms.max(outcome);
+        self.batch.may_have_histograms = true;
         Ok(())
     }
 
@@ -330,6 +385,7 @@ impl Draft<'_> {
             series,
             values: self.values_start as u32..batch.values.len() as u32,
             shape,
+            histograms: self.histograms,
         });
         // Dropping the draft truncates the buffers to these offsets, so move them past the finished point.
         self.series_start = batch.series.len();

@@ -76,13 +76,24 @@ impl Charge {
         let others = all.saturating_sub(own);
         Err(if others > pool.limit / 4 { OverBudget::Busy(limit) } else { OverBudget::TooLarge(limit) })
     }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Gives back up to `bytes`.
+    pub fn shrink(&mut self, bytes: usize) {
+        let bytes = bytes.min(self.bytes);
+        let Account { pool, used } = &*self.budget.0;
+        self.bytes -= bytes;
+        used.fetch_sub(bytes, Ordering::Relaxed);
+        pool.used.fetch_sub(bytes, Ordering::Relaxed);
+    }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        let Account { pool, used } = &*self.budget.0;
-        used.fetch_sub(self.bytes, Ordering::Relaxed);
-        pool.used.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.shrink(self.bytes);
     }
 }
 

@@ -14,16 +14,13 @@ pub type Cell = (i64, Value<'static>);
 pub struct Columns(pub BTreeMap<String, Vec<Cell>>);
 
 impl Columns {
-    /// The memory that one cell takes, apart from the text of a string.
+    /// The memory that one cell takes, apart from a string or a histogram.
     pub const CELL_BYTES: usize = 32;
 
     /// What one value adds to [`Columns::weight`].
     #[inline]
     pub fn weight_of(value: &Value) -> usize {
-        match value {
-            Value::Str(text) => 1 + text.len() / Self::CELL_BYTES,
-            _ => 1,
-        }
+        1 + value.heap_bytes() / Self::CELL_BYTES
     }
 
     pub fn push(&mut self, field: &str, time: i64, value: Value<'static>) {
@@ -108,7 +105,7 @@ impl Columns {
         self.0.values().map(Vec::len).sum()
     }
 
-    /// The memory that the columns take, in cells. A long string counts as several cells.
+    /// The memory that the columns take, in cells. A long string or a histogram counts as several cells.
     pub fn weight(&self) -> usize {
         self.0.values().flatten().map(|(_, value)| Self::weight_of(value)).sum()
     }

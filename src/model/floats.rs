@@ -1,11 +1,17 @@
-//! One field's values as floats, which is how PromQL reads them.
+//! One field's values as floats, which is how PromQL reads them. Any histograms are kept beside the floats.
+
+use std::ops::Range;
+use std::sync::Arc;
 
 use super::budget::{Budget, Charge, OverBudget};
+use super::histogram::TimedHistogram;
 use super::time::MILLISECOND;
-use super::{Cell, Value};
+use super::{Cell, Histogram, Value};
 
 /// The NaN that stands for a string until duplicates are gone, since a string may have replaced a number.
 const TEXT_BITS: u64 = 0x7ff0_0000_0000_0003;
+/// Likewise for a histogram.
+const HISTOGRAM_BITS: u64 = 0x7ff0_0000_0000_0004;
 const SAMPLE_BYTES: usize = 16;
 
 /// Times and values in two columns, whose memory counts against a budget.
@@ -14,12 +20,21 @@ pub struct Floats {
     values: Vec<f64>,
     /// False only if the times are known to be strictly rising, which spares checking them.
     may_be_unsorted: bool,
+    /// In the order of their adding. Of those with one time, the last counts, and only if its NaN is still there.
+    histograms: Vec<TimedHistogram>,
     charge: Charge,
+}
+
+/// Values as [`float_of`] gives them, and each histogram with the index of its value.
+#[derive(Default)]
+pub struct FloatColumn {
+    pub floats: Vec<f64>,
+    pub histograms: Vec<(usize, Arc<Histogram>)>,
 }
 
 #[inline]
 pub fn float_of(value: &Value) -> f64 {
-    value.as_float().unwrap_or(f64::from_bits(TEXT_BITS))
+    value.as_float().unwrap_or(f64::from_bits(if value.text().is_some() { TEXT_BITS } else { HISTOGRAM_BITS }))
 }
 
 #[inline]
@@ -29,7 +44,13 @@ fn whole_milliseconds(nanoseconds: u64) -> i64 {
 
 impl Floats {
     pub fn new(budget: &Budget) -> Self {
-        Self { times: Vec::new(), values: Vec::new(), may_be_unsorted: false, charge: budget.empty_charge() }
+        Self {
+            times: Vec::new(),
+            values: Vec::new(),
+            may_be_unsorted: false,
+            histograms: Vec::new(),
+            charge: budget.empty_charge(),
+        }
     }
 
     #[inline]
@@ -47,7 +68,36 @@ impl Floats {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.times.is_empty()
+        self.times.is_empty() && self.histograms.is_empty()
+    }
+
+    /// After [`Self::convert_to_milliseconds`], these are in time order, and no float has the time of one.
+    #[inline]
+    pub fn histograms(&self) -> &[TimedHistogram] {
+        &self.histograms
+    }
+
+    /// Adds a histogram that takes part in the removal of duplicates.
+    pub fn push_histogram(&mut self, (time, histogram): TimedHistogram) -> Result<(), OverBudget> {
+        self.push(time, f64::from_bits(HISTOGRAM_BITS))?;
+        self.attach_histogram(time, histogram)
+    }
+
+    /// Adds only the histogram. Either [`float_of`] it has been added, or there are no duplicates left to remove.
+    pub fn attach_histogram(&mut self, time: i64, histogram: Arc<Histogram>) -> Result<(), OverBudget> {
+        self.charge.grow(2 * size_of::<TimedHistogram>() + histogram.bytes())?;
+        self.histograms.push((time, histogram));
+        Ok(())
+    }
+
+    /// Appends the values of `other` at `indexes`, with their histograms.
+    pub fn extend_from(&mut self, other: &Self, indexes: Range<usize>) -> Result<(), OverBudget> {
+        let times = &other.times[indexes.clone()];
+        let Some((&first, &last)) = times.first().zip(times.last()) else { return Ok(()) };
+        for (time, histogram) in other.histograms.iter().filter(|(time, _)| (first..=last).contains(time)) {
+            self.attach_histogram(*time, histogram.clone())?;
+        }
+        self.extend(times, &other.values[indexes])
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (i64, f64)> {
@@ -79,6 +129,11 @@ impl Floats {
         self.reserve(cells.len())?;
         self.times.extend(cells.iter().map(|(time, _)| time));
         self.values.extend(cells.iter().map(|(_, value)| float_of(value)));
+        for (time, value) in cells {
+            if let Value::Histogram(histogram) = value {
+                self.attach_histogram(*time, histogram.clone())?;
+            }
+        }
         Ok(())
     }
 
@@ -103,6 +158,27 @@ impl Floats {
 
     /// Drops the strings, and turns sorted nanoseconds into milliseconds. Within each, the last value counts.
     pub fn convert_to_milliseconds(&mut self) {
+        if self.histograms.is_empty() {
+            return self.convert_floats();
+        }
+        self.sort_and_dedup_from(0);
+        self.drop_replaced_histograms();
+        self.histograms.iter_mut().for_each(|(time, _)| *time = time.div_euclid(MILLISECOND));
+        self.convert_floats();
+        self.drop_replaced_histograms();
+        self.remove(|value| value.to_bits() == HISTOGRAM_BITS);
+    }
+
+    fn drop_replaced_histograms(&mut self) {
+        // The sort is stable, so reversing puts the last of each time first, where `dedup` keeps it.
+        self.histograms.reverse();
+        self.histograms.sort_by_key(|&(time, _)| time);
+        self.histograms.dedup_by_key(|&mut (time, _)| time);
+        let stands_for_histogram = |index: usize| self.values[index].to_bits() == HISTOGRAM_BITS;
+        self.histograms.retain(|(time, _)| self.times.binary_search(time).is_ok_and(stands_for_histogram));
+    }
+
+    fn convert_floats(&mut self) {
         self.remove(|value| value.to_bits() == TEXT_BITS);
         let mut previous = i64::MIN;
         let mut has_repeats = false;

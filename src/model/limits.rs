@@ -13,7 +13,11 @@ pub const MERGED_BYTES: usize = 1 << 20;
 pub const LABELS: usize = 128;
 pub const FIELDS: usize = 2048;
 pub const JSON_DEPTH: usize = 16;
-/// The buckets of one histogram, or the quantiles of one summary.
+/// The buckets of one classic histogram, or the quantiles of one summary.
 pub const BUCKETS: usize = 512;
+/// The buckets of one native histogram that are not empty. Past this, its resolution is lowered.
+pub const NATIVE_BUCKETS: usize = 1024;
+/// The positive or the negative buckets of one native histogram as it is sent, before its resolution is lowered.
+pub const SENT_BUCKETS: usize = 64 * 1024;
 /// One request, in bytes, once each of its points has its own copy of its metric name and labels.
 pub const EXPANDED_BYTES: usize = 1 << 30;

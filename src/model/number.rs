@@ -14,7 +14,7 @@ pub enum Number {
 impl Number {
     pub const ZERO: Self = Self::Int(0);
 
-    /// A boolean is 0 or 1. `None` for a string or a staleness marker.
+    /// A boolean is 0 or 1. `None` for a string, a histogram or a staleness marker.
     #[inline]
     pub fn of(value: &Value) -> Option<Self> {
         match *value {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use super::histogram::TimedHistogram;
 use super::{Matcher, Series};
 
 pub const NAME_LABEL: &str = "__name__";
@@ -14,8 +15,14 @@ pub const STORED_LABEL: &str = "tidegate_stored";
 
 /// A series' labels, including [`NAME_LABEL`].
 pub type Labels = BTreeMap<String, String>;
-/// Each series' milliseconds and values, in time order.
-pub type Samples = BTreeMap<Labels, Vec<(i64, f64)>>;
+pub type Samples = BTreeMap<Labels, SeriesSamples>;
+
+/// Milliseconds and values, in time order.
+#[derive(Debug, Default)]
+pub struct SeriesSamples {
+    pub floats: Vec<(i64, f64)>,
+    pub histograms: Vec<TimedHistogram>,
+}
 
 #[derive(Debug)]
 pub struct Query {

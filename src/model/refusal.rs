@@ -1,5 +1,6 @@
 //! Why a point was not stored.
 
+use super::histogram::InvalidHistogram;
 use super::limits;
 
 /// The `reason` label under which a refused or lost point is counted.
@@ -100,6 +101,8 @@ pub enum Invalid {
     ManyLabels,
     #[error("there are more fields than the limit of {}", limits::FIELDS)]
     ManyFields,
+    #[error("a histogram is invalid: {0}")]
+    Histogram(#[from] InvalidHistogram),
 }
 
 impl Invalid {
@@ -112,6 +115,8 @@ impl Invalid {
             Self::LongName(_) | Self::LongSeries | Self::LongString(_) | Self::ManyLabels | Self::ManyFields => {
                 Reason::Limit
             }
+            Self::Histogram(invalid) if invalid.is_limit() => Reason::Limit,
+            Self::Histogram(_) => Reason::Malformed,
         };
         Refusal::new(position, reason, self.to_string())
     }

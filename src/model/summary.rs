@@ -1,7 +1,9 @@
 //! What is known of one field over a stretch of time, and the aggregates that follow from it.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
+use super::histogram::HistogramSummary;
 use super::time::MILLISECOND;
 use super::{Number, Value, excerpt};
 
@@ -42,7 +44,7 @@ pub enum LeftOut {
     Unknown,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Summary {
     /// How many values the window had, counted or not. If a recomputed window has fewer, raw points were lost, so the
     /// stored window is kept.
@@ -65,6 +67,8 @@ pub struct Summary {
     pub is_timed: bool,
     /// Whether two of the counted values are less than a millisecond apart. PromQL may see only the later one.
     pub is_crowded: bool,
+    /// Histograms are among the values that were seen, but not among those that were counted.
+    pub histograms: Option<Arc<HistogramSummary>>,
 }
 
 impl Summary {
@@ -87,6 +91,7 @@ impl Summary {
             before_resets: 0.0,
             is_timed: true,
             is_crowded: false,
+            histograms: None,
         }
     }
 
@@ -98,6 +103,10 @@ impl Summary {
                 Self { sum: x, min: x, max: x, first: x, last: x, ..counted }
             }
             (None, Value::Str(_)) => Self { left_out: LeftOut::Strings, ..Self::uncounted(1) },
+            (None, Value::Histogram(histogram)) => {
+                let histograms = Some(Arc::new(HistogramSummary::of((time, histogram.clone()))));
+                Self { histograms, ..Self::uncounted(1) }
+            }
             (None, _) => Self::uncounted(1),
         }
     }
@@ -143,8 +152,11 @@ impl Summary {
     pub fn add(&mut self, later: &Self) {
         let seen = self.seen + later.seen;
         let left_out = self.left_out.max(later.left_out);
+        if let Some(histograms) = &later.histograms {
+            self.add_histograms(histograms);
+        }
         if self.count == 0 {
-            *self = *later;
+            *self = Self { histograms: self.histograms.take(), ..*later };
         } else if later.count > 0 {
             self.count += later.count;
             self.sum = self.sum.plus(later.sum);
@@ -167,6 +179,49 @@ impl Summary {
         self.left_out = left_out;
     }
 
+    #[inline(never)]
+    fn add_histograms(&mut self, later: &Arc<HistogramSummary>) {
+        match &mut self.histograms {
+            Some(own) => Arc::make_mut(own).add(later),
+            None => self.histograms = Some(later.clone()),
+        }
+    }
+
+    pub fn histogram_count(&self) -> u64 {
+        self.histograms.as_ref().map_or(0, |histograms| histograms.count())
+    }
+
+    /// The memory that its histograms take.
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        self.histograms.as_ref().map_or(0, |histograms| histograms.bytes())
+    }
+
+    /// The aggregate of its numbers, or else of its histograms.
+    #[inline]
+    pub fn value(&self, aggregate: Aggregate) -> Option<Value<'static>> {
+        self.get(aggregate).map(Number::value).or_else(|| self.histogram_value(aggregate))
+    }
+
+    /// Whether it has histograms that [`Self::value`] leaves out.
+    pub fn leaves_out_histograms(&self, aggregate: Aggregate) -> bool {
+        self.histograms.is_some() && (self.count > 0 || self.histogram_value(aggregate).is_none())
+    }
+
+    fn histogram_value(&self, aggregate: Aggregate) -> Option<Value<'static>> {
+        let histograms = self.histograms.as_ref()?;
+        let histogram = match aggregate {
+            Aggregate::Count => return Some(Value::unsigned(histograms.count())),
+            Aggregate::First => histograms.first().1.clone(),
+            Aggregate::Last => histograms.run.last.1.clone(),
+            Aggregate::Sum => Arc::new(histograms.sum()?),
+            Aggregate::Avg => Arc::new(histograms.sum()?.divided_by(histograms.count() as f64)),
+            Aggregate::Min | Aggregate::Max => return None,
+        };
+        Some(Value::Histogram(histogram))
+    }
+
+    /// The aggregate of its numbers.
     pub fn get(&self, aggregate: Aggregate) -> Option<Number> {
         (self.count > 0).then(|| match aggregate {
             Aggregate::Avg => Number::Float(self.sum.float() / self.count as f64),

@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 use serde::ser::{Serialize, Serializer};
 
+use super::histogram::Histogram;
+use super::named_float;
 use super::wire::{self, Cursor, Damaged};
-
-/// The NaN with which Prometheus marks the end of a series.
-pub const STALE_BITS: u64 = 0x7ff0_0000_0000_0002;
 
 #[derive(Clone, Debug)]
 pub enum Value<'a> {
@@ -19,6 +19,7 @@ pub enum Value<'a> {
     UInt(u64),
     Bool(bool),
     Str(Cow<'a, str>),
+    Histogram(Arc<Histogram>),
 }
 
 // The byte that starts an encoded value.
@@ -28,6 +29,7 @@ const UINT: u8 = 2;
 const FALSE: u8 = 3;
 const TRUE: u8 = 4;
 const STR: u8 = 5;
+const HISTOGRAM: u8 = 6;
 
 impl<'a> Value<'a> {
     pub fn unsigned(number: u64) -> Self {
@@ -36,24 +38,12 @@ impl<'a> Value<'a> {
 
     /// The float that `{"float": name}` stands for.
     pub fn named_float(name: &str) -> Option<Self> {
-        Some(Self::Float(match name {
-            "NaN" => f64::NAN,
-            "+Inf" => f64::INFINITY,
-            "-Inf" => f64::NEG_INFINITY,
-            "stale" => f64::from_bits(STALE_BITS),
-            _ => return None,
-        }))
+        named_float::from_name(name).map(Self::Float)
     }
 
     /// The name of a float that JSON has no number for.
     pub fn float_name(&self) -> Option<&'static str> {
-        match *self {
-            Self::Float(x) if x.to_bits() == STALE_BITS => Some("stale"),
-            Self::Float(x) if x.is_nan() => Some("NaN"),
-            Self::Float(f64::INFINITY) => Some("+Inf"),
-            Self::Float(f64::NEG_INFINITY) => Some("-Inf"),
-            _ => None,
-        }
+        if let Self::Float(x) = *self { named_float::name_of(x) } else { None }
     }
 
     #[inline]
@@ -61,7 +51,22 @@ impl<'a> Value<'a> {
         if let Self::Str(text) = self { Some(text) } else { None }
     }
 
-    /// A boolean is 0 or 1, and a string is nothing.
+    #[inline]
+    pub fn histogram(&self) -> Option<&Arc<Histogram>> {
+        if let Self::Histogram(histogram) = self { Some(histogram) } else { None }
+    }
+
+    /// The memory that a string or a histogram takes besides the value itself.
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Str(text) => text.len(),
+            Self::Histogram(histogram) => histogram.bytes(),
+            _ => 0,
+        }
+    }
+
+    /// A boolean is 0 or 1, and a string or a histogram is nothing.
     #[inline]
     pub fn as_float(&self) -> Option<f64> {
         match *self {
@@ -69,7 +74,7 @@ impl<'a> Value<'a> {
             Self::Int(int) => Some(int as f64),
             Self::UInt(int) => Some(int as f64),
             Self::Bool(flag) => Some(u8::from(flag).into()),
-            Self::Str(_) => None,
+            Self::Str(_) | Self::Histogram(_) => None,
         }
     }
 
@@ -81,6 +86,7 @@ impl<'a> Value<'a> {
             Self::UInt(x) => Value::UInt(x),
             Self::Bool(x) => Value::Bool(x),
             Self::Str(x) => Value::Str(Cow::Owned(x.into_owned())),
+            Self::Histogram(x) => Value::Histogram(x),
         }
     }
 
@@ -100,6 +106,10 @@ impl<'a> Value<'a> {
             Self::Str(x) => {
                 out.push(STR);
                 wire::put_bytes(out, x.as_bytes());
+            }
+            Self::Histogram(x) => {
+                out.push(HISTOGRAM);
+                x.encode(out);
             }
         }
     }
@@ -127,9 +137,16 @@ impl<'a> Value<'a> {
             FALSE => Self::Bool(false),
             TRUE => Self::Bool(true),
             STR => Self::Str(Cow::Borrowed(input.text()?)),
+            HISTOGRAM => Self::Histogram(decode_histogram(input)?),
             _ => return Err(Damaged("a value has an unknown type")),
         })
     }
+}
+
+/// Kept apart, so that what is inlined for the other types stays small.
+#[inline(never)]
+fn decode_histogram(input: &mut Cursor) -> Result<Arc<Histogram>, Damaged> {
+    Histogram::decode(input).map(Arc::new)
 }
 
 /// Floats compare by their bits, so that "kept exactly" can be checked for NaN and -0.0 too.
@@ -141,6 +158,7 @@ impl PartialEq for Value<'_> {
             (Self::UInt(a), Self::UInt(b)) => a == b,
             (Self::Bool(a), Self::Bool(b)) => a == b,
             (Self::Str(a), Self::Str(b)) => a == b,
+            (Self::Histogram(a), Self::Histogram(b)) => a == b,
             _ => false,
         }
     }
@@ -157,6 +175,7 @@ impl Serialize for Value<'_> {
             Self::UInt(x) => out.serialize_u64(*x),
             Self::Bool(x) => out.serialize_bool(*x),
             Self::Str(x) => out.serialize_str(x),
+            Self::Histogram(x) => out.collect_map([("histogram", &**x)]),
         }
     }
 }
@@ -174,7 +193,7 @@ impl<'de> Visitor<'de> for ValueVisitor {
     type Value = Value<'static>;
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("a number, a boolean, a string or a named float")
+        out.write_str("a number, a boolean, a string, a named float or a histogram")
     }
 
     fn visit_f64<E>(self, x: f64) -> Result<Self::Value, E> {
@@ -198,16 +217,19 @@ impl<'de> Visitor<'de> for ValueVisitor {
     }
 
     fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self::Value, M::Error> {
-        map.next_entry::<String, String>()?
-            .filter(|(key, _)| key == "float")
-            .and_then(|(_, name)| Value::named_float(&name))
-            .ok_or_else(|| de::Error::invalid_type(de::Unexpected::Map, &self))
+        let value = match map.next_key::<String>()?.as_deref() {
+            Some("float") => Value::named_float(&map.next_value::<String>()?),
+            Some("histogram") => Some(Value::Histogram(Arc::new(map.next_value()?))),
+            _ => None,
+        };
+        value.ok_or_else(|| de::Error::invalid_type(de::Unexpected::Map, &self))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::STALE_BITS;
 
     #[test]
     fn every_type_survives_both_forms() {

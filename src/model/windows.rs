@@ -30,14 +30,14 @@ impl Windows {
     /// step must divide `step`.
     pub fn add_windows(&mut self, finer: &Self, step: i64, from: i64) {
         for (field, windows) in &finer.0 {
-            self.add(field, step, windows.iter().copied().skip_while(|(start, _)| *start < from));
+            self.add(field, step, windows.iter().skip_while(|(start, _)| *start < from).cloned());
         }
     }
 
     /// Adds all of `finer`, which must be later than everything here, to the one window that begins at `start`.
     pub fn add_to_window(&mut self, finer: &Self, start: i64) {
         for (field, windows) in &finer.0 {
-            self.add(field, 1, windows.iter().map(|(_, summary)| (start, *summary)));
+            self.add(field, 1, windows.iter().map(|(_, summary)| (start, summary.clone())));
         }
     }
 
@@ -103,7 +103,7 @@ impl Windows {
 
     /// One cell for each window that counted a value.
     pub fn aggregate(&self, aggregate: Aggregate) -> Columns {
-        let cell = |(start, summary): &Window| Some((*start, summary.get(aggregate)?.value()));
+        let cell = |(start, summary): &Window| Some((*start, summary.value(aggregate)?));
         let mut columns = Columns::default();
         for (field, windows) in &self.0 {
             let cells = Vec::from_iter(windows.iter().filter_map(cell));
@@ -142,8 +142,8 @@ pub fn update_field(windows: &mut Vec<Window>, candidates: Vec<Window>) -> Vec<W
     for (start, summary) in candidates {
         match windows[..old_count].binary_search_by_key(&start, |window| window.0) {
             Ok(at) if summary.seen < windows[at].1.seen => continue,
-            Ok(at) => windows[at].1 = summary,
-            Err(_) => windows.push((start, summary)),
+            Ok(at) => windows[at].1 = summary.clone(),
+            Err(_) => windows.push((start, summary.clone())),
         }
         accepted.push((start, summary));
     }

@@ -6,8 +6,10 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
+use super::native::estimates::variance;
 use super::ranges::RangeFunction;
 use super::value_type::Type;
+use crate::model::Histogram;
 
 #[derive(Debug)]
 pub struct Function {
@@ -23,7 +25,7 @@ pub enum Kind {
     Calendar(fn(DateTime) -> i16),
     OverRange(RangeFunction),
     /// It gives a property of a native histogram, and nothing for a float.
-    OfNativeHistogram,
+    OfNativeHistogram(fn(&Histogram) -> f64),
     Absent,
     AbsentOverTime,
     Clamp,
@@ -85,13 +87,13 @@ pub static FUNCTIONS: &[Function] = &[
     function("exp", Kind::Math(f64::exp)),
     function("first_over_time", Kind::OverRange(RangeFunction::First)),
     function("floor", Kind::Math(f64::floor)),
-    function("histogram_avg", Kind::OfNativeHistogram),
-    function("histogram_count", Kind::OfNativeHistogram),
+    function("histogram_avg", Kind::OfNativeHistogram(|histogram| histogram.sum / histogram.count)),
+    function("histogram_count", Kind::OfNativeHistogram(|histogram| histogram.count)),
     function("histogram_fraction", Kind::HistogramFraction),
     function("histogram_quantile", Kind::HistogramQuantile),
-    function("histogram_stddev", Kind::OfNativeHistogram),
-    function("histogram_stdvar", Kind::OfNativeHistogram),
-    function("histogram_sum", Kind::OfNativeHistogram),
+    function("histogram_stddev", Kind::OfNativeHistogram(|histogram| variance(histogram).sqrt())),
+    function("histogram_stdvar", Kind::OfNativeHistogram(variance)),
+    function("histogram_sum", Kind::OfNativeHistogram(|histogram| histogram.sum)),
     function("hour", Kind::Calendar(|time| time.hour().into())),
     function("idelta", Kind::OverRange(RangeFunction::Idelta)),
     function("increase", Kind::OverRange(RangeFunction::Increase)),

@@ -8,6 +8,7 @@ pub mod duration;
 mod error;
 pub mod functions;
 mod labels;
+pub mod native;
 pub mod operators;
 mod parser;
 mod print;

@@ -4,6 +4,8 @@
 pub enum Operator {
     Arithmetic(Arithmetic),
     Comparison(Comparison),
+    /// It cuts off a histogram's observations on one side of a value.
+    Trim(Keep),
     And,
     Or,
     Unless,
@@ -31,6 +33,12 @@ pub enum Comparison {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keep {
+    Below,
+    Above,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Aggregator {
     Avg,
     Bottomk,
@@ -47,7 +55,7 @@ pub enum Aggregator {
 }
 
 /// Where one spelling starts with another, the longer comes first.
-pub(super) const OPERATORS: [(&str, Operator); 16] = [
+pub(super) const OPERATORS: [(&str, Operator); 18] = [
     ("+", Operator::Arithmetic(Arithmetic::Add)),
     ("-", Operator::Arithmetic(Arithmetic::Subtract)),
     ("*", Operator::Arithmetic(Arithmetic::Multiply)),
@@ -57,6 +65,8 @@ pub(super) const OPERATORS: [(&str, Operator); 16] = [
     ("atan2", Operator::Arithmetic(Arithmetic::Atan2)),
     ("==", Operator::Comparison(Comparison::Equal)),
     ("!=", Operator::Comparison(Comparison::NotEqual)),
+    ("</", Operator::Trim(Keep::Below)),
+    (">/", Operator::Trim(Keep::Above)),
     ("<=", Operator::Comparison(Comparison::LessOrEqual)),
     ("<", Operator::Comparison(Comparison::Less)),
     (">=", Operator::Comparison(Comparison::GreaterOrEqual)),
@@ -89,7 +99,7 @@ impl Operator {
         match self {
             Self::Or => 1,
             Self::And | Self::Unless => 2,
-            Self::Comparison(_) => 3,
+            Self::Comparison(_) | Self::Trim(_) => 3,
             Self::Arithmetic(Arithmetic::Add | Arithmetic::Subtract) => 4,
             Self::Arithmetic(Arithmetic::Power) => Self::HIGHEST_PRECEDENCE,
             Self::Arithmetic(_) => 5,

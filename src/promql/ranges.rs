@@ -121,6 +121,11 @@ impl<'a> Sweep<'a> {
         self.within.len()
     }
 
+    /// The times and values that the last step had.
+    pub(super) fn in_range(&self) -> impl DoubleEndedIterator<Item = (i64, f64)> + use<'a> {
+        self.times[self.within.clone()].iter().copied().zip(self.values[self.within.clone()].iter().copied())
+    }
+
     /// The function's value at a step, whose range must not end before that of the last one.
     #[inline(always)]
     pub fn value(&mut self, step: Step) -> Option<f64> {
@@ -218,15 +223,25 @@ impl<'a> Sweep<'a> {
         if self.stretch.count != totals.count || self.stretch.gaps != gaps {
             self.stretch = self.stretch_of(totals.count, gaps);
         }
-        let Stretch { sampled, before, after, factor, .. } = self.stretch;
         let is_counter = self.function.is_for_counters();
         let change = totals.last - totals.first + if is_counter { totals.before_resets } else { 0.0 };
-        let would_start_below_zero = totals.first * sampled < change * before;
-        if is_counter && would_start_below_zero && change > 0.0 && totals.first >= 0.0 {
-            let since_zero = sampled * (totals.first / change);
-            return Some(change * self.factor(sampled, since_zero, after));
+        Some(change * self.limited_factor(self.stretch, totals.first, change))
+    }
+
+    /// What a histogram's change is multiplied by. `first` and `change` are of its count of observations.
+    pub(super) fn stretch_factor(&self, samples: f64, gaps: [i64; 2], first: f64, change: f64) -> f64 {
+        self.limited_factor(self.stretch_of(samples, gaps), first, change)
+    }
+
+    /// A counter is not stretched to below zero.
+    #[inline(always)]
+    fn limited_factor(&self, Stretch { sampled, before, after, factor, .. }: Stretch, first: f64, change: f64) -> f64 {
+        let would_start_below_zero = first * sampled < change * before;
+        if self.function.is_for_counters() && would_start_below_zero && change > 0.0 && first >= 0.0 {
+            let since_zero = sampled * (first / change);
+            return self.factor(sampled, since_zero, after);
         }
-        Some(change * factor)
+        factor
     }
 
     fn stretch_of(&self, count: f64, gaps: [i64; 2]) -> Stretch {

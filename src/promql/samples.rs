@@ -2,14 +2,16 @@
 
 use std::ops::Range;
 
+use crate::model::histogram::Total;
 use crate::model::{Floats, STALE_BITS};
 
-/// Native histograms will be a second column beside `floats`.
 pub struct Samples {
     /// Times are milliseconds. Each rollup's last sample is here too, and stands for the rollup.
     pub floats: Floats,
     /// In time order.
     pub rollups: Vec<Rollup>,
+    /// In time order. The first and the last histogram of each are beside the `floats`.
+    pub histogram_rollups: Vec<HistogramRollup>,
     /// The windows that had only staleness markers, in time order. `floats` has a marker at the end of each.
     pub stale_windows: Vec<Range<i64>>,
 }
@@ -25,6 +27,17 @@ pub struct Rollup {
     /// Whether it may have counted several values of one millisecond, of which only the last is a sample.
     pub is_crowded: bool,
     /// Whether it had values that it did not count, such as staleness markers.
+    pub has_uncounted: bool,
+}
+
+/// Consecutive histograms of one window.
+pub struct HistogramRollup {
+    pub step: i64,
+    pub count: u64,
+    pub first_time: i64,
+    pub last_time: i64,
+    pub total: Total,
+    /// Whether the window had other values too, such as staleness markers.
     pub has_uncounted: bool,
 }
 
@@ -50,7 +63,7 @@ pub fn is_stale(value: f64) -> bool {
 
 impl Samples {
     pub fn of(floats: Floats) -> Self {
-        Self { floats, rollups: Vec::new(), stale_windows: Vec::new() }
+        Self { floats, rollups: Vec::new(), histogram_rollups: Vec::new(), stale_windows: Vec::new() }
     }
 
     /// The length of the stale window that `time` is inside, if any. The series may or may not have ended by then.

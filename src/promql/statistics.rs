@@ -167,6 +167,13 @@ impl Statistic for One {
     }
 }
 
+/// What rounding takes from the sum of two numbers. It is 0 if that sum is not finite.
+pub fn rounding_error(one: f64, other: f64) -> f64 {
+    let mut sum = Sum { rounded: one, error: 0.0 };
+    sum.add(other);
+    if sum.rounded.is_finite() { sum.error } else { 0.0 }
+}
+
 /// Orders numbers, with NaN below all others.
 pub fn nan_first(a: f64, b: f64) -> Ordering {
     a.partial_cmp(&b).unwrap_or_else(|| b.is_nan().cmp(&a.is_nan()))

@@ -9,6 +9,7 @@ pub mod influxql;
 pub mod json;
 mod labelled;
 pub mod line;
+mod native_histogram;
 pub mod otlp;
 pub mod prometheus_protobuf;
 pub mod prometheus_text;

@@ -1,6 +1,7 @@
 //! OpenTelemetry's metrics, as the series that Prometheus would make of them. docs/send/opentelemetry.md has the rules.
 
 mod attributes;
+mod exponential;
 mod field;
 mod identity;
 pub mod json;

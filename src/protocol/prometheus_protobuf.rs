@@ -1,12 +1,18 @@
-//! Prometheus's protobuf format: `MetricFamily` messages, each after its length. It gives the same series as the text.
+//! Prometheus's protobuf format: `MetricFamily` messages, each after its length.
+//!
+//! It gives the same series as the text, and can also have native histograms.
 
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use super::Parser;
 use super::budget::ExpansionBudget;
+use super::native_histogram::EXPOSITION;
 use super::protobuf::{self, Field, Fields, walk};
 use super::text::bound_label;
+use crate::model::histogram::ResetHint;
 use crate::model::time::{self, Unit};
 use crate::model::wire::{Cursor, Damaged};
 use crate::model::{Batch, Invalid, Label, Metadata, MetricType, Reason, Refusal, SAMPLE_FIELD, Value, limits};
@@ -107,9 +113,8 @@ impl<'a> Families<'a> {
     pub fn visit_metadata(&self, mut visit: impl FnMut(&str, Metadata)) {
         let mut input = Cursor(self.body);
         while let Ok(family) = input.bytes().map(Fields) {
-            let metric_type = TYPES.get(family.number(TYPE).unwrap_or(0) as usize).unwrap_or(&MetricType::Unknown);
             if let Ok(name) = name_of(family) {
-                visit(name, Metadata::new(*metric_type, family.single(HELP), family.single(UNIT)));
+                visit(name, Metadata::new(type_of(family), family.single(HELP), family.single(UNIT)));
             }
         }
     }
@@ -118,11 +123,16 @@ impl<'a> Families<'a> {
         FamilyParser {
             families: self.body,
             name: Ok(""),
+            metric_type: MetricType::Unknown,
             metrics: Fields::default(),
             position: 0,
             budget: ExpansionBudget::default(),
         }
     }
+}
+
+fn type_of(family: Fields) -> MetricType {
+    TYPES.get(family.number(TYPE).unwrap_or(0) as usize).copied().unwrap_or(MetricType::Unknown)
 }
 
 fn name_of(family: Fields<'_>) -> Result<&str, Invalid> {
@@ -137,8 +147,9 @@ fn name_of(family: Fields<'_>) -> Result<&str, Invalid> {
 pub struct FamilyParser<'a> {
     /// What is left of the body.
     families: &'a [u8],
-    /// The current family's name, and what is left of its metrics.
+    /// The current family's name and type, and what is left of its metrics.
     name: Result<&'a str, Invalid>,
+    metric_type: MetricType,
     metrics: Fields<'a>,
     position: u32,
     budget: ExpansionBudget,
@@ -154,6 +165,7 @@ impl<'a> FamilyParser<'a> {
             self.metrics = Fields(input.bytes().ok()?);
             self.families = input.0;
             self.name = name_of(self.metrics);
+            self.metric_type = type_of(self.metrics);
         }
     }
 
@@ -170,7 +182,7 @@ impl<'a> FamilyParser<'a> {
                     return samples.add("", None, double(Fields(data), VALUE));
                 }
                 (SUMMARY, Field::Bytes(data)) => return samples.add_summary(Fields(data)),
-                (HISTOGRAM, Field::Bytes(data)) => return samples.add_histogram(Fields(data)),
+                (HISTOGRAM, Field::Bytes(data)) => return samples.add_histogram(Fields(data), self.metric_type),
                 _ => {}
             }
         }
@@ -238,14 +250,26 @@ impl Samples<'_> {
         self.add("_count", None, summary.number(COUNT).unwrap_or(0) as f64)
     }
 
-    fn add_histogram(&mut self, histogram: Fields) -> Result<(), Refusal> {
-        let buckets = histogram.repeated(BUCKETS).map(Fields);
-        let bucket_count = buckets.clone().count();
-        self.check_size(bucket_count)?;
-        if bucket_count == 0 && histogram.number(NATIVE_SCHEMA).is_some() {
-            let cause = "native histograms are not stored: give the histogram classic buckets too";
-            return Err(Refusal::new(self.position, Reason::Unsupported, cause));
+    /// A histogram may have native buckets, classic ones, or both.
+    fn add_histogram(&mut self, histogram: Fields, metric_type: MetricType) -> Result<(), Refusal> {
+        let has_classic_buckets = histogram.repeated(BUCKETS).next().is_some();
+        let is_only_native = !has_classic_buckets && histogram.number(NATIVE_SCHEMA).is_some();
+        if is_only_native || EXPOSITION.is_native(histogram) {
+            let mut native = EXPOSITION.read(histogram).map_err(|error| error.at(self.position))?;
+            if metric_type == MetricType::GaugeHistogram {
+                native.hint = ResetHint::Gauge;
+            }
+            self.add_value("", None, &Value::Histogram(Arc::new(native)))?;
+            if !has_classic_buckets {
+                return Ok(());
+            }
         }
+        self.add_classic_histogram(histogram)
+    }
+
+    fn add_classic_histogram(&mut self, histogram: Fields) -> Result<(), Refusal> {
+        let buckets = histogram.repeated(BUCKETS).map(Fields);
+        self.check_size(buckets.clone().count())?;
         // The last bucket is optional, since it holds the total.
         for bucket in buckets.filter(|&bucket| double(bucket, UPPER_BOUND) != f64::INFINITY) {
             self.add("_bucket", Some(("le", double(bucket, UPPER_BOUND))), count_of(bucket))?;
@@ -263,15 +287,19 @@ impl Samples<'_> {
         Ok(())
     }
 
-    /// `suffix` follows the metric's name, and `bound` is the label of a bucket or a quantile.
     fn add(&mut self, suffix: &str, bound: Option<(&'static str, f64)>, value: f64) -> Result<(), Refusal> {
+        self.add_value(suffix, bound, &Value::Float(value))
+    }
+
+    /// `suffix` follows the metric's name, and `bound` is the label of a bucket or a quantile.
+    fn add_value(&mut self, suffix: &str, bound: Option<(&'static str, f64)>, value: &Value) -> Result<(), Refusal> {
         let position = self.position;
         let invalid = |invalid: Invalid| invalid.at(position);
         let mut labels = self.labels.clone();
         labels.extend(bound.map(|(name, bound)| (name.into(), bound_label(bound).into())));
         let mut draft = self.batch.draft();
         draft.series(&[self.name, suffix].concat(), &mut labels).map_err(invalid)?;
-        draft.field(SAMPLE_FIELD, &Value::Float(value)).map_err(invalid)?;
+        draft.field(SAMPLE_FIELD, value).map_err(invalid)?;
         draft.finish(self.time, position).map_err(invalid)
     }
 }

@@ -1,7 +1,8 @@
-//! Prometheus remote read: its request, and its reply of plain samples.
+//! Prometheus remote read: its request, and its reply of plain samples and histograms.
 
+use super::native_histogram;
 use super::protobuf::{self, Field, Fields, put, put_message, walk};
-use super::remote_write::{LABEL_NAME, LABEL_VALUE, LABELS, SAMPLE_TIME, SAMPLE_VALUE, SAMPLES};
+use super::remote_write::{HISTOGRAMS_V1, LABEL_NAME, LABEL_VALUE, LABELS, SAMPLE_TIME, SAMPLE_VALUE, SAMPLES};
 use crate::model::time::MILLISECOND;
 use crate::model::wire::Damaged;
 use crate::model::{MatchKind, Matcher, MatcherError, PatternBudget, prometheus_view};
@@ -112,18 +113,21 @@ pub fn put_result(reply: &mut Vec<u8>, result: prometheus_view::Samples) {
     });
 }
 
-fn put_series(out: &mut Vec<u8>, labels: &prometheus_view::Labels, samples: &[(i64, f64)]) {
+fn put_series(out: &mut Vec<u8>, labels: &prometheus_view::Labels, samples: &prometheus_view::SeriesSamples) {
     for (name, value) in labels {
         put_message(out, LABELS, |out| {
             put(out, LABEL_NAME, Field::Bytes(name.as_bytes()));
             put(out, LABEL_VALUE, Field::Bytes(value.as_bytes()));
         });
     }
-    for &(millis, value) in samples {
+    for &(millis, value) in &samples.floats {
         put_message(out, SAMPLES, |out| {
             put(out, SAMPLE_VALUE, Field::Fixed64(value.to_bits()));
             put(out, SAMPLE_TIME, Field::Varint(millis as u64));
         });
+    }
+    for (millis, histogram) in &samples.histograms {
+        put_message(out, HISTOGRAMS_V1, |out| native_histogram::put_sample(out, *millis, histogram));
     }
 }
 

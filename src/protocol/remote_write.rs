@@ -1,4 +1,4 @@
-//! Prometheus remote write, versions 1.0 and 2.0. A sample is a point with the float field `value`.
+//! Prometheus remote write, versions 1.0 and 2.0. A sample is a point with the field `value`, a float or a histogram.
 
 mod metadata;
 #[cfg(test)]
@@ -6,13 +6,13 @@ mod tests;
 
 use std::sync::Arc;
 
-use super::Parser;
 use super::budget::ExpansionBudget;
 use super::protobuf::{Field, Fields, walk};
+use super::{Parser, native_histogram};
 use crate::model::known::{Key, Known, KnownSeries, Lookup, Spelling};
 use crate::model::time::{self, MILLISECOND, Unit};
 use crate::model::wire::{self, Cursor, Damaged};
-use crate::model::{Batch, RawLabel, Refusal, Series, Value, limits};
+use crate::model::{Batch, RawLabel, Refusal, SAMPLE_FIELD, Series, Value, limits};
 
 // Protobuf field numbers: of a request,
 const SERIES_V1: u64 = 1;
@@ -21,6 +21,7 @@ const SYMBOLS: u64 = 4;
 // of a series,
 pub(super) const LABELS: u64 = 1;
 pub(super) const SAMPLES: u64 = 2;
+pub(super) const HISTOGRAMS_V1: u64 = 4;
 // of a label in version 1.0,
 pub(super) const LABEL_NAME: u64 = 1;
 pub(super) const LABEL_VALUE: u64 = 2;
@@ -48,9 +49,15 @@ struct Numbers {
 }
 
 impl Version {
+    /// Whether a series' field with this number is a float or a histogram.
+    #[inline]
+    fn is_sample(self, number: u64) -> bool {
+        number == SAMPLES || number == self.numbers().histograms
+    }
+
     fn numbers(self) -> Numbers {
         match self {
-            Self::One => Numbers { series: SERIES_V1, exemplars: 3, histograms: 4 },
+            Self::One => Numbers { series: SERIES_V1, exemplars: 3, histograms: HISTOGRAMS_V1 },
             Self::Two => Numbers { series: SERIES_V2, exemplars: 4, histograms: 3 },
         }
     }
@@ -64,16 +71,14 @@ pub struct WriteRequest<'a> {
     /// Where in the body each symbol starts, and its length. This takes half the memory of a slice.
     symbols: Vec<(u32, u32)>,
     has_metadata_list: bool,
-    /// How many native histograms and exemplars the request has. Neither kind is stored.
-    pub histograms: usize,
+    /// How many exemplars the request has. They are not stored.
     pub exemplars: usize,
 }
 
 impl<'a> WriteRequest<'a> {
     pub fn new(body: &'a [u8], version: Version) -> Result<Self, Damaged> {
         let series_number = version.numbers().series;
-        let mut request =
-            Self { body, version, symbols: Vec::new(), has_metadata_list: false, histograms: 0, exemplars: 0 };
+        let mut request = Self { body, version, symbols: Vec::new(), has_metadata_list: false, exemplars: 0 };
         walk(body, |number, field| match (number, field, version) {
             (_, Field::Bytes(series), _) if number == series_number => request.check_series(series),
             (SYMBOLS, Field::Bytes(symbol), Version::Two) => request.add_symbol(symbol),
@@ -90,12 +95,11 @@ impl<'a> WriteRequest<'a> {
         Ok(request)
     }
 
-    /// Fails if a series is damaged, and counts its histograms and exemplars.
+    /// Fails if a series is damaged, and counts its exemplars.
     #[inline]
     fn check_series(&mut self, series: &[u8]) -> Result<(), Damaged> {
         let numbers = self.version.numbers();
         walk(series, |number, _| {
-            self.histograms += usize::from(number == numbers.histograms);
             self.exemplars += usize::from(number == numbers.exemplars);
             Ok(())
         })
@@ -266,7 +270,9 @@ impl<'a> RemoteWriteParser<'a> {
                     let symbol = self.request.symbol(reference)?;
                     self.labels.add_symbol(symbol)?;
                 }
-                (SAMPLES, ..) if from_first_sample.is_none() => from_first_sample = Some(from_here),
+                _ if from_first_sample.is_none() && self.request.version.is_sample(number) => {
+                    from_first_sample = Some(from_here)
+                }
                 _ => {}
             }
         }
@@ -298,20 +304,45 @@ impl<'a> RemoteWriteParser<'a> {
     }
 
     #[inline(never)]
+    fn add_histogram(&mut self, sample: &[u8], batch: &mut Batch) -> Result<(), Refusal> {
+        let position = self.position;
+        let mut draft = batch.draft();
+        match &self.series {
+            CurrentSeries::Invalid(refusal) => return Err(Refusal { position, ..refusal.clone() }),
+            CurrentSeries::Known(series) => {
+                self.budget.spend(series.entry.text.len());
+                draft.known_series(*series);
+            }
+            CurrentSeries::New => {
+                self.budget.spend(self.text.len());
+                draft.canonical_series(&self.text);
+            }
+        }
+        let (millis, histogram) = native_histogram::read_sample(sample).map_err(|error| error.at(position))?;
+        let time = time::from_count(millis, Some(Unit::Milliseconds));
+        let time = time.map_err(|error| Refusal::malformed(position, error.to_string()))?;
+        draft.field(SAMPLE_FIELD, &Value::Histogram(Arc::new(histogram))).map_err(|invalid| invalid.at(position))?;
+        draft.finish(Some(time), position).map_err(|invalid| invalid.at(position))
+    }
+
+    #[inline(never)]
     fn next_sample(&mut self, batch: &mut Batch) -> Option<Result<(), Refusal>> {
-        let sample = loop {
+        let version = self.request.version;
+        let (number, sample) = loop {
             if let Err(refusal) = self.budget.check(self.position.saturating_add(1)) {
                 self.stop();
                 return Some(Err(refusal));
             }
-            if let Some(sample) = self.samples.find_bytes(SAMPLES) {
-                break sample;
+            match self.samples.next() {
+                Some((number, Field::Bytes(sample))) if version.is_sample(number) => break (number, sample),
+                Some(_) => continue,
+                None => {}
             }
-            let series = self.rest.find_bytes(self.request.version.numbers().series)?;
+            let series = self.rest.find_bytes(version.numbers().series)?;
             self.start_series(series);
         };
         self.position = self.position.saturating_add(1);
-        Some(self.add_sample(sample, batch))
+        Some(if number == SAMPLES { self.add_sample(sample, batch) } else { self.add_histogram(sample, batch) })
     }
 
     /// Gives up on the rest of the request.

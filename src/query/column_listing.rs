@@ -171,8 +171,10 @@ async fn may_have_numbers(scan: &Scan<'_>, found: &Found, field: &String) -> Res
     if let Some(&coarsest) = scan.moved_day(&found.series, day).await?.as_ref().and_then(|moved| moved.steps.last()) {
         let (windows, _) =
             scan.windows(&found.series, coarsest, &day.range(), std::slice::from_ref(field), usize::MAX).await?;
-        return Ok(windows.all().any(|(_, summary)| summary.count > 0 || summary.left_out != LeftOut::Strings));
+        return Ok(windows.all().any(|(_, summary)| {
+            summary.count + summary.histogram_count() > 0 || summary.left_out != LeftOut::Strings
+        }));
     }
     let part = scan.read_field(found, field, day.range(), Amount { points: 64, ..SMALL_PART }).await?;
-    Ok(part.columns.is_empty() || part.columns.0.values().flatten().any(|(_, value)| value.as_float().is_some()))
+    Ok(part.columns.is_empty() || part.columns.0.values().flatten().any(|(_, value)| value.text().is_none()))
 }

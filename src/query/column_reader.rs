@@ -8,10 +8,11 @@ use super::QueryError;
 use super::columns::Column;
 use super::scan::{MovedDay, Scan};
 use super::series::days_within;
+use crate::model::histogram::{HistogramSummary, Total};
 use crate::model::time::{self, Bucket, MILLISECOND};
-use crate::model::{Budget, Charge, Floats, LeftOut, STALE_BITS, Window, Windows};
+use crate::model::{Budget, Charge, Floats, LeftOut, STALE_BITS, Summary, Window, Windows};
 use crate::promql::ranges::RangeFunction;
-use crate::promql::samples::{Rollup, Samples, Totals};
+use crate::promql::samples::{HistogramRollup, Rollup, Samples, Totals};
 use crate::storage::ColumnRange;
 
 /// A tier's step is at least a second, so a day of one field has fewer than this.
@@ -44,9 +45,21 @@ impl Need {
 
     /// Whether an aligned window gives just what its values would.
     fn is_met_by(&self, (start, summary): &Window) -> bool {
+        if let Some(histograms) = &summary.histograms {
+            return summary.seen == histograms.count() && self.is_met_by_histograms(histograms);
+        }
         // A value at the very start of a window belongs to the range that ends there.
         let is_cut = summary.first_time < start + MILLISECOND && summary.count > 2 && !self.function.sees_staleness();
         summary.is_timed && !summary.is_crowded && summary.seen == summary.count && !is_cut
+    }
+
+    fn is_met_by_histograms(&self, HistogramSummary { run, .. }: &HistogramSummary) -> bool {
+        match run.total {
+            _ if run.count <= 2 => true,
+            Total::BeforeResets(_) => !matches!(self.function, RangeFunction::Sum | RangeFunction::Avg),
+            Total::Sum(_) => !self.function.is_for_counters(),
+            Total::Unknown => false,
+        }
     }
 }
 
@@ -88,6 +101,10 @@ pub async fn read(
 /// The nanoseconds of a range of milliseconds.
 pub fn to_nanoseconds(range: &RangeInclusive<i64>) -> RangeInclusive<i64> {
     range.start().saturating_mul(MILLISECOND)..=range.end().saturating_mul(MILLISECOND).saturating_add(MILLISECOND - 1)
+}
+
+fn milliseconds(nanoseconds: i64) -> i64 {
+    nanoseconds.div_euclid(MILLISECOND)
 }
 
 impl Reading<'_> {
@@ -159,12 +176,12 @@ impl Reading<'_> {
         for window @ (start, summary) in windows.all() {
             let within = index_of(*start)..index_of(start + step);
             if summary.seen > within.len() as u64 {
-                self.samples.floats.extend(&raw.times()[taken..within.start], &raw.values()[taken..within.start])?;
+                self.samples.floats.extend_from(&raw, taken..within.start)?;
                 self.add_window(window, step)?;
                 taken = within.end;
             }
         }
-        Ok(self.samples.floats.extend(&raw.times()[taken..], &raw.values()[taken..])?)
+        Ok(self.samples.floats.extend_from(&raw, taken..raw.len())?)
     }
 
     async fn finest_stored_step(&self, day: Bucket) -> Result<Option<i64>, QueryError> {
@@ -176,8 +193,43 @@ impl Reading<'_> {
         Ok(None)
     }
 
-    fn add_window(&mut self, (start, summary): &Window, step: i64) -> Result<(), QueryError> {
-        let milliseconds = |time: i64| time.div_euclid(MILLISECOND);
+    fn add_window(&mut self, window @ (_, summary): &Window, step: i64) -> Result<(), QueryError> {
+        if let Some(histograms) = &summary.histograms {
+            self.add_histograms(summary, histograms, step)?;
+            if summary.count == 0 {
+                return Ok(());
+            }
+        }
+        self.add_numbers(window, step)
+    }
+
+    fn add_histograms(
+        &mut self,
+        summary: &Summary,
+        histograms: &HistogramSummary,
+        step: i64,
+    ) -> Result<(), QueryError> {
+        for sample in histograms.samples() {
+            self.samples.floats.push_histogram(sample.clone())?;
+        }
+        let run = &histograms.run;
+        let has_uncounted = summary.seen > histograms.count();
+        if run.count > 2 || has_uncounted {
+            let total_bytes = run.total.histogram().map_or(0, |total| total.bytes());
+            self.rollups_charge.grow(2 * size_of::<HistogramRollup>() + total_bytes)?;
+            self.samples.histogram_rollups.push(HistogramRollup {
+                step: milliseconds(step),
+                count: run.count,
+                first_time: milliseconds(run.first.0),
+                last_time: milliseconds(run.last.0),
+                total: run.total.clone(),
+                has_uncounted,
+            });
+        }
+        Ok(())
+    }
+
+    fn add_numbers(&mut self, (start, summary): &Window, step: i64) -> Result<(), QueryError> {
         let floats = &mut self.samples.floats;
         if summary.count == 0 {
             if matches!(summary.left_out, LeftOut::Nothing) {

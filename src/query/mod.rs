@@ -166,6 +166,9 @@ impl Queries {
                 if let Some(left_out) = of_field.iter().map(|(_, summary)| summary.left_out).max() {
                     warnings.add_left_out(field, left_out);
                 }
+                if of_field.iter().any(|(_, summary)| summary.leaves_out_histograms(aggregate)) {
+                    warnings.add_histograms_left_out(field);
+                }
             }
             let columns = windows.aggregate(aggregate);
             Ok(PartialRead { points: columns.longest(), columns, rest })

@@ -76,6 +76,5 @@ impl Capacity {
 }
 
 fn value_bytes(field: &str, value: &Value) -> usize {
-    let text_bytes = if let Value::Str(text) = value { text.len() } else { 0 };
-    VALUE_OVERHEAD_BYTES + field.len() + text_bytes
+    VALUE_OVERHEAD_BYTES + field.len() + value.heap_bytes()
 }

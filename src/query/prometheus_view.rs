@@ -7,7 +7,7 @@ use super::context::Context;
 use super::ordered_reader::OrderedReader;
 use super::series::read_points;
 use super::{Queries, Query, QueryError, Warnings};
-use crate::model::prometheus_view::{self, Labels, NAME_LABEL, STORED_LABEL, Samples};
+use crate::model::prometheus_view::{self, Labels, NAME_LABEL, STORED_LABEL, Samples, SeriesSamples};
 use crate::model::time::MILLISECOND;
 use crate::model::{Columns, MatchKind, Matcher, Selector, Series, Value};
 use crate::storage::{Names, Pace};
@@ -29,7 +29,7 @@ struct Collector<'a> {
     on_labels: Vec<&'a Matcher>,
     /// These matchers can only be applied at the end, once it is known which series get the label.
     on_stored_label: Vec<&'a Matcher>,
-    samples: BTreeMap<Labels, BTreeMap<Origin, Vec<(i64, f64)>>>,
+    samples: BTreeMap<Labels, BTreeMap<Origin, SeriesSamples>>,
     /// The samples of the whole request so far, with labels counted by their size.
     sample_count: usize,
     pace: Pace,
@@ -165,8 +165,8 @@ impl<'a> Collector<'a> {
         let metric = series.metric();
         let labels = prometheus_view::labels(series);
         for (field, cells) in &columns.0 {
-            let has_numbers = cells.iter().any(|(_, value)| value.as_float().is_some());
-            if !has_numbers || !self.wants_name(&metric, field).await {
+            let has_samples = cells.iter().any(|(_, value)| value.text().is_none());
+            if !has_samples || !self.wants_name(&metric, field).await {
                 continue;
             }
             let mut labels = labels.clone();
@@ -178,13 +178,11 @@ impl<'a> Collector<'a> {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(new) => {
                     self.sample_count += label_bytes / SAMPLE_BYTES;
-                    new.insert(Vec::new())
+                    new.insert(SeriesSamples::default())
                 }
             };
             if !self.query.labels_only {
-                let count_before = samples.len();
-                append_samples(samples, cells);
-                self.sample_count += samples.len() - count_before;
+                self.sample_count += append_samples(samples, cells);
             }
         }
     }
@@ -217,13 +215,17 @@ impl<'a> Collector<'a> {
 }
 
 /// Prometheus takes one sample for each millisecond, so the last value within a millisecond wins.
-fn append_samples(samples: &mut Vec<(i64, f64)>, cells: &[(i64, Value)]) {
-    for (time, value) in cells {
-        let Some(value) = value.as_float() else { continue };
+///
+/// Returns how many samples were added, with a histogram counted by its size.
+fn append_samples(SeriesSamples { floats, histograms }: &mut SeriesSamples, cells: &[(i64, Value)]) -> usize {
+    let mut added = 0;
+    for (time, value) in cells.iter().filter(|(_, value)| value.text().is_none()) {
         let millisecond = time.div_euclid(MILLISECOND);
-        match samples.last_mut() {
-            Some((last_millisecond, last_value)) if *last_millisecond == millisecond => *last_value = value,
-            _ => samples.push((millisecond, value)),
-        }
+        let replaces_float = floats.pop_if(|(last, _)| *last == millisecond).is_some();
+        histograms.pop_if(|(last, _)| *last == millisecond);
+        floats.extend(value.as_float().map(|float| (millisecond, float)));
+        histograms.extend(value.histogram().map(|histogram| (millisecond, histogram.clone())));
+        added += usize::from(!replaces_float) + value.heap_bytes() / SAMPLE_BYTES;
     }
+    added
 }

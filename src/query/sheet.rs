@@ -156,6 +156,7 @@ fn format_value(value: &Value, escape: Escape) -> String {
         Value::Int(number) => number.to_string(),
         Value::UInt(number) => number.to_string(),
         Value::Bool(flag) => flag.to_string(),
+        Value::Histogram(_) => escape(&serde_json::to_string(value).unwrap_or_default()),
     }
 }
 

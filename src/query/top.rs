@@ -85,13 +85,20 @@ async fn score(context: &Context<'_>, series: usize, aggregate: Aggregate) -> Re
         (None, [(one, _), (other, _), ..]) => return Err(QueryError::WhichField(excerpt(one), excerpt(other))),
         (None, []) => {
             for (field, total) in &totals {
-                context.warnings.add_left_out(field, total.left_out);
+                warn_of_unranked(context, field, total);
             }
             return Ok(None);
         }
     };
-    context.warnings.add_left_out(field, total.left_out);
+    warn_of_unranked(context, field, total);
     Ok(total.get(aggregate).map(|value| Score { series, field: field.clone(), value }))
+}
+
+fn warn_of_unranked(context: &Context<'_>, field: &str, total: &Summary) {
+    context.warnings.add_left_out(field, total.left_out);
+    if total.histograms.is_some() {
+        context.warnings.add_histograms_left_out(field);
+    }
 }
 
 /// One summary of the whole range for each field of a series.
@@ -142,14 +149,14 @@ async fn time_reached(context: &Context<'_>, score: &Score, aggregate: Aggregate
     for step in steps {
         // These warnings are discarded: if nothing finer is kept, the search ends, but the ranking is still right.
         let search = Context::new(scan, range.clone(), &Warnings::default());
-        let mut total = total_before_range;
+        let mut total = total_before_range.clone();
         let mut last_change = None;
         let mut next = Some(*range.start());
         while let Some(from) = next {
             let part = read_windows(&search, found, &(from..=*range.end()), &Grid::Fixed(step), SMALL_PART).await?;
             for (start, window) in part.windows.0.get(&score.field).into_iter().flatten() {
                 if total.is_moved_by(window, aggregate) {
-                    last_change = Some((*start, total));
+                    last_change = Some((*start, total.clone()));
                 }
                 total.add(window);
             }

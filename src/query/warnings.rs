@@ -45,6 +45,9 @@ pub enum Warning {
     Strings {
         field: String,
     },
+    Histograms {
+        field: String,
+    },
     OldRollup {
         field: String,
     },
@@ -57,7 +60,7 @@ impl Warning {
     }
 
     fn may_repeat(&self) -> bool {
-        matches!(self, Self::Strings { .. } | Self::OldRollup { .. } | Self::Promql(_))
+        matches!(self, Self::Strings { .. } | Self::Histograms { .. } | Self::OldRollup { .. } | Self::Promql(_))
     }
 }
 
@@ -99,6 +102,11 @@ impl Display for Warning {
             Self::Strings { field } => {
                 write!(out, "The field {} has strings, which aggregates leave out.", excerpt(field))
             }
+            Self::Histograms { field } => write!(
+                out,
+                "The field {} has histograms, which this aggregate leaves out: use PromQL's histogram functions.",
+                excerpt(field)
+            ),
             Self::OldRollup { field } => write!(
                 out,
                 "Rollups from version 0.1 leave out the booleans, strings or staleness markers of the field {}.",
@@ -132,6 +140,10 @@ impl Warnings {
             LeftOut::Strings => self.add(Warning::Strings { field: field.into() }),
             LeftOut::Unknown => self.add(Warning::OldRollup { field: field.into() }),
         }
+    }
+
+    pub fn add_histograms_left_out(&self, field: &str) {
+        self.add(Warning::Histograms { field: field.into() });
     }
 
     /// Adds the keys that `view` has found lost or damaged so far.

@@ -12,8 +12,9 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
     ExportMetricsServiceRequest,
     ExportMetricsServiceResponse,
 )
-from opentelemetry.sdk.metrics import Counter, MeterProvider
+from opentelemetry.sdk.metrics import Counter, Histogram, MeterProvider
 from opentelemetry.sdk.metrics.export import AggregationTemporality, PeriodicExportingMetricReader
+from opentelemetry.sdk.metrics.view import ExponentialBucketHistogramAggregation
 from opentelemetry.sdk.resources import Resource
 
 
@@ -51,6 +52,12 @@ def main(url: str) -> None:
         wait = meter.create_histogram("wait", unit="s", explicit_bucket_boundaries_advisory=[0.5, 2])
         for seconds in 0.25, 1.0, 4.0:
             wait.record(seconds)
+
+    exponential = OTLPMetricExporter(url, preferred_aggregation={Histogram: ExponentialBucketHistogramAggregation()})
+    with service(exponential) as (_, meter):
+        size = meter.create_histogram("size", unit="By")
+        for count in 0, 2, 2, 1024:
+            size.record(count)
 
     check_partial_success(url)
 

@@ -402,6 +402,29 @@ def awkward_names(page: Page) -> None:
     check("#suggestions .name")
 
 
+def heatmap(page: Page) -> None:
+    """Each minute, each of two hosts sees 40 observations from 1 to 2, and 10 from 4 to 8."""
+
+    def sample(metric: str, host: str, minute: int, times: int, hint: str) -> dict[str, object]:
+        buckets = [[1, 40 * times], [3, 10 * times]]
+        histogram = {"schema": 0, "count": 50 * times, "sum": 120.0 * times, "positive": buckets, "hint": hint}
+        return {"metric": metric, "host": host, "timestamp": NOW - 60 * (50 - minute), "value": {"histogram": histogram}}
+
+    counters = [sample("wait", host, minute, minute, "unknown") for host in "ab" for minute in range(1, 51)]
+    deltas = [sample("wait_delta", host, minute, 1, "gauge") for host in "ab" for minute in range(1, 51)]
+    assert page.request.post("/v1/samples", data=counters + deltas).json()["accepted"] == 200
+
+    for view in {"metric": "wait"}, {"metric": "wait_delta"}, {"query": "rate(wait[5m]) # all hosts"}:
+        page.goto("/?" + urlencode(view))
+        expect(legend(page)).to_have_text(["p50", "p90", "p99"])
+        expect(page.locator("#legend td:last-child")).to_have_text(["1.542", "5.657", "7.727"])
+        expect(page.locator(".heat").last).to_have_attribute("d", re.compile(r"^(M[\d.,]+H[\d.]+v[\d.]+H[\d.]+z)+$"))
+        expect(page.locator("#warnings li")).to_have_count(0)
+    run(page, "sum(wait)")
+    page.get_by_role("link", name="Table").click()
+    expect(cells(page).last).to_have_text("count 5000, sum 12000")
+
+
 def strip(page: Page) -> None:
     page.goto("/")
     expect(page.locator("#memory")).to_have_text(re.compile(r"^[\d.]+ [KM]iB$"))

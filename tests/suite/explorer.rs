@@ -24,6 +24,12 @@ fn what_is_chosen_is_drawn_and_kept_in_the_url() {
 
 #[test]
 #[ignore = "needs Chromium: scripts/test --all"]
+fn histograms_are_a_heatmap_with_percentiles() {
+    in_chromium("heatmap", "");
+}
+
+#[test]
+#[ignore = "needs Chromium: scripts/test --all"]
 fn the_chart_has_axes_hover_values_and_zoom() {
     in_chromium("reading", "");
 }

@@ -41,11 +41,11 @@ fn json_is_stored_with_the_chosen_resource_labels() {
 #[test]
 fn refused_points_make_a_partial_success() {
     let (_store, daemon) = rig::start(&[]);
-    let exponential = json!({"name": "e", "exponentialHistogram": {"dataPoints": [{}, {}]}});
+    let exponential = json!({"name": "e", "exponentialHistogram": {"aggregationTemporality": 2, "dataPoints": [{"count": 1}, {"scale": -9}]}});
     let reply = daemon.post("/v1/metrics", request(json!([exponential, gauge(recent())]))).is(200).json();
     assert_eq!(reply["partialSuccess"]["rejectedDataPoints"], "2");
-    assert_mentions(reply["partialSuccess"]["errorMessage"].as_str().unwrap(), &["data point 1", "exponential"]);
-    assert_eq!((daemon.everything().len(), daemon.refused("otlp", "unsupported")), (1, 2));
+    assert_mentions(reply["partialSuccess"]["errorMessage"].as_str().unwrap(), &["data point 1", "buckets hold 0"]);
+    assert_eq!((daemon.everything().len(), daemon.refused("otlp", "malformed")), (1, 2));
 }
 
 #[test]
@@ -98,6 +98,7 @@ fn the_python_sdk_exports() {
         Point::new(metric, labels, 0, json!({"value": value}))
     };
     let route = || json!({"http_route": "/pay", "code": "200", "cached": "true"});
+    let sizes = json!({"schema": 4, "count": 4, "sum": 1028.0, "zero_count": 1, "positive": [[16, 2], [160, 1]]});
     let expected = [
         point("sent_bytes_total", route(), json!(5)),
         point("sent_bytes_total", route(), json!(12)),
@@ -110,6 +111,7 @@ fn the_python_sdk_exports() {
         point("wait_seconds_bucket", json!({"le": "+Inf"}), json!(3)),
         point("wait_seconds_sum", json!({}), json!(5.25)),
         point("wait_seconds_count", json!({}), json!(3)),
+        point("size_bytes", json!({}), json!({"histogram": sizes})),
     ];
     assert_same_points(&timeless(&daemon), &expected);
 }

@@ -10,7 +10,7 @@ use crate::cli::progress;
 use crate::model::time::{self, DAY};
 use crate::model::{Batch, Columns, Value};
 
-/// A value takes 32 bytes in memory. Once a sample has this many, further series are only counted.
+/// A value takes 32 bytes in memory, and a larger one counts as several. Once a sample has this many, further series are only counted.
 const MAX_KEPT_VALUES: usize = 4_000_000;
 
 #[derive(Debug, thiserror::Error)]
@@ -37,7 +37,7 @@ impl Destination for Sample {
             if self.values < MAX_KEPT_VALUES {
                 for (name, value) in point.shape.fields(point.values, &mut scratch).into_iter().flatten() {
                     columns.push(name, point.time, value.clone().into_owned());
-                    self.values += 1;
+                    self.values += Columns::weight_of(value);
                 }
             }
         }

@@ -46,6 +46,15 @@ struct Row {
     metric: BTreeMap<String, String>,
     value: Option<Sample>,
     values: Vec<Sample>,
+    histogram: Option<(f64, Histogram)>,
+    histograms: Vec<(f64, Histogram)>,
+}
+
+/// A table has no room for its buckets, which `--json` shows.
+#[derive(Deserialize)]
+struct Histogram {
+    count: String,
+    sum: String,
 }
 
 pub fn run(client: &Client, arguments: &Arguments) -> Outcome {
@@ -95,6 +104,10 @@ fn path(arguments: &Arguments) -> Result<String, Box<dyn Error>> {
     Ok(format!("/api/v1/query_range?{}", parameters.finish()))
 }
 
+fn nanoseconds(seconds: f64) -> i64 {
+    ((seconds * 1000.0).round() as i64).saturating_mul(MILLISECOND)
+}
+
 impl Row {
     /// The series has an empty metric if the row has no name.
     fn into_columns(mut self, is_string: bool) -> (Series, Columns) {
@@ -104,9 +117,13 @@ impl Row {
         }
         let mut columns = Columns::default();
         for (seconds, value) in self.value.into_iter().chain(self.values) {
-            let time = ((seconds * 1000.0).round() as i64).saturating_mul(MILLISECOND);
             let number = value.parse().ok().filter(|_| !is_string);
-            columns.push(SAMPLE_FIELD, time, number.map_or(Value::Str(value.into()), Value::Float));
+            columns.push(SAMPLE_FIELD, nanoseconds(seconds), number.map_or(Value::Str(value.into()), Value::Float));
+        }
+        for (seconds, Histogram { count, sum }) in self.histogram.into_iter().chain(self.histograms) {
+            for (field, number) in [("count", count), ("sum", sum)] {
+                columns.push(field, nanoseconds(seconds), Value::Float(number.parse().unwrap_or(f64::NAN)));
+            }
         }
         (Series::from_text(&text), columns)
     }

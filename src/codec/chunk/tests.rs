@@ -170,7 +170,7 @@ fn a_rising_counters_windows_take_a_few_bytes_each() {
 #[test]
 fn too_much_text_is_refused() {
     let text = "x".repeat(1 << 16);
-    let count = MAX_TEXT_BYTES / text.len() + 1;
+    let count = MAX_DECODED_BYTES / text.len() + 1;
     let mut body = vec![5, 0, 0];
     wire::put_uint(&mut body, count as u64);
     body.extend([0, DELTA, 0, CONSTANT, 2, 0]);

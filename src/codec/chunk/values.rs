@@ -1,21 +1,24 @@
 //! A column's values: the type of each cell, then the cells of each type as one sequence.
 
 use std::io::Read;
+use std::sync::Arc;
 
 use flate2::Compression;
 use flate2::bufread::{DeflateDecoder, DeflateEncoder};
 use foldhash::HashMap;
 
-use super::{plan, read_count, sequence, spend};
+use super::{MAX_DECODED_BYTES, histograms, plan, read_count, sequence, spend};
 use crate::model::wire::{self, Cursor, Damaged};
-use crate::model::{Cell, Value, float_of};
+use crate::model::{Cell, FloatColumn, Histogram, Value, float_of};
 
 const FLOAT: usize = 0;
 const INT: usize = 1;
 const UINT: usize = 2;
 const BOOL: usize = 3;
 const STR: usize = 4;
-const TYPES: usize = 5;
+/// The types before this one have a lane.
+const HISTOGRAM: usize = 5;
+const TYPES: usize = 6;
 
 /// Setting up deflate costs more than it could save on less text than this.
 const DEFLATE_FROM_BYTES: usize = 128;
@@ -26,9 +29,10 @@ pub struct Lanes<'a> {
     /// The type of each cell.
     types: Vec<i64>,
     /// By type: a float's bits, an integer, 0 or 1, or an index into `texts`.
-    numbers: [Vec<i64>; TYPES],
+    numbers: [Vec<i64>; HISTOGRAM],
     /// The distinct strings.
     texts: Vec<&'a str>,
+    histograms: Vec<&'a Histogram>,
 }
 
 impl<'a> Lanes<'a> {
@@ -54,6 +58,11 @@ impl<'a> Lanes<'a> {
                     });
                     (STR, *index as i64)
                 }
+                Value::Histogram(histogram) => {
+                    lanes.types.push(HISTOGRAM as i64);
+                    lanes.histograms.push(histogram);
+                    continue;
+                }
             };
             if lanes.numbers[kind].is_empty() {
                 lanes.numbers[kind].reserve(cells.len() - lanes.types.len());
@@ -64,22 +73,31 @@ impl<'a> Lanes<'a> {
         lanes
     }
 
-    /// Reads all but the texts.
-    fn read(input: &mut Cursor, count: usize) -> Result<Self, Damaged> {
+    /// Reads all but the texts, and also returns the histograms.
+    fn read(input: &mut Cursor, count: usize, bytes_left: &mut usize) -> Result<(Self, Vec<Arc<Histogram>>), Damaged> {
         let mut lanes = Self { types: sequence::read(input, count)?, ..Self::default() };
-        for (lane, count) in lanes.numbers.iter_mut().zip(count_types(&lanes.types)?) {
+        let counts = count_types(&lanes.types)?;
+        for (lane, count) in lanes.numbers.iter_mut().zip(counts) {
             *lane = sequence::read(input, count)?;
         }
-        Ok(lanes)
+        Ok((lanes, histograms::read(input, counts[HISTOGRAM], bytes_left)?))
     }
 
     /// The values in the order of their cells. `text_at` looks up a string.
-    fn values(&self, text_at: impl Fn(usize) -> String) -> impl Iterator<Item = Value<'static>> {
+    fn values(
+        &self,
+        histograms: &[Arc<Histogram>],
+        text_at: impl Fn(usize) -> String,
+    ) -> impl Iterator<Item = Value<'static>> {
         let mut taken = [0; TYPES];
         self.types.iter().map(move |&kind| {
             let kind = kind as usize;
-            let number = self.numbers[kind][taken[kind]];
+            let place = taken[kind];
             taken[kind] += 1;
+            if kind == HISTOGRAM {
+                return Value::Histogram(histograms[place].clone());
+            }
+            let number = self.numbers[kind][place];
             match kind {
                 FLOAT => Value::Float(f64::from_bits(number as u64)),
                 INT => Value::Int(number),
@@ -95,36 +113,46 @@ impl<'a> Lanes<'a> {
         for (kind, numbers) in self.numbers.iter().enumerate() {
             out.extend(if kind == FLOAT { plan::floats(numbers) } else { plan::integers(numbers) });
         }
+        if !self.histograms.is_empty() {
+            histograms::put(out, &self.histograms);
+        }
         if !self.texts.is_empty() {
             put_texts(out, &self.texts);
         }
     }
 }
 
-/// Reads a value for each of `times`, charging strings to `text_left` before they are copied.
-pub fn read(input: &mut Cursor, times: &[i64], text_left: &mut usize) -> Result<Vec<Cell>, Damaged> {
-    let lanes = Lanes::read(input, times.len())?;
+/// Reads a value for each of `times`, charging strings and histograms to `bytes_left` before they are copied.
+pub fn read(input: &mut Cursor, times: &[i64], bytes_left: &mut usize) -> Result<Vec<Cell>, Damaged> {
+    let (lanes, histograms) = Lanes::read(input, times.len(), bytes_left)?;
     if lanes.numbers[FLOAT].len() == times.len() {
         let cell = |(&time, &bits): (&i64, &i64)| (time, Value::Float(f64::from_bits(bits as u64)));
         return Ok(times.iter().zip(&lanes.numbers[FLOAT]).map(cell).collect());
     }
     let text_indexes = &lanes.numbers[STR];
-    let texts = if text_indexes.is_empty() { Vec::new() } else { read_texts(input, text_indexes.len(), *text_left)? };
+    let texts = if text_indexes.is_empty() { Vec::new() } else { read_texts(input, text_indexes.len(), *bytes_left)? };
     for &index in text_indexes {
-        spend(text_left, sequence::entry(&texts, index)?.len())?;
+        spend(bytes_left, sequence::entry(&texts, index)?.len())?;
     }
-    Ok(times.iter().copied().zip(lanes.values(|index| texts[index].clone())).collect())
+    Ok(times.iter().copied().zip(lanes.values(&histograms, |index| texts[index].clone())).collect())
 }
 
 /// Reads `count` values as floats, without decoding the text of any string.
-pub fn read_floats(input: &mut Cursor, count: usize) -> Result<Vec<f64>, Damaged> {
+pub fn read_floats(input: &mut Cursor, count: usize) -> Result<FloatColumn, Damaged> {
     let mut after_types = Cursor(input.0);
     if sequence::take_constant(&mut after_types) == Some(FLOAT as i64) {
         let bits = sequence::read(&mut after_types, count)?;
-        return Ok(bits.iter().map(|&bits| f64::from_bits(bits as u64)).collect());
+        let floats = bits.iter().map(|&bits| f64::from_bits(bits as u64)).collect();
+        return Ok(FloatColumn { floats, histograms: Vec::new() });
     }
-    let lanes = Lanes::read(input, count)?;
-    Ok(lanes.values(|_| String::new()).map(|value| float_of(&value)).collect())
+    let mut bytes_left = MAX_DECODED_BYTES;
+    let (lanes, histograms) = Lanes::read(input, count, &mut bytes_left)?;
+    let floats = lanes.values(&histograms, |_| String::new()).map(|value| float_of(&value)).collect();
+    let places = (0..count).filter(|&place| lanes.types[place] == HISTOGRAM as i64);
+    Ok(FloatColumn {
+        floats,
+        histograms: histograms.into_iter().zip(places).map(|(own, place)| (place, own)).collect(),
+    })
 }
 
 fn count_types(types: &[i64]) -> Result<[usize; TYPES], Damaged> {

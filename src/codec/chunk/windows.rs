@@ -101,9 +101,8 @@ pub fn put_numbers(out: &mut Vec<u8>, windows: &[Window]) {
     }
 }
 
-pub fn decode(frames: &[u8], numbers: &[u8]) -> Result<Vec<Window>, Damaged> {
+pub fn decode(frames: &[u8], input: &mut Cursor) -> Result<Vec<Window>, Damaged> {
     let mut windows = decode_frames(frames)?;
-    let mut input = Cursor(numbers);
     let scale = match input.byte()? {
         NO_SCALE => None,
         byte => Some(Scale::from_byte(byte)?),
@@ -114,7 +113,7 @@ pub fn decode(frames: &[u8], numbers: &[u8]) -> Result<Vec<Window>, Damaged> {
     let mut lanes = vec![Vec::new(); 3 * NUMBERS];
     for (number, lane) in lanes.iter_mut().enumerate() {
         if stored >> number & 1 == 1 {
-            *lane = sequence::read(&mut input, windows.len())?;
+            *lane = sequence::read(input, windows.len())?;
         }
     }
 
@@ -130,7 +129,8 @@ pub fn decode(frames: &[u8], numbers: &[u8]) -> Result<Vec<Window>, Damaged> {
         }
         previous_last = digits[LAST];
         let [first, last, min, max, sum, before_resets] = numbers;
-        *summary = Summary { first, last, min, max, sum, before_resets: before_resets.float(), ..*summary };
+        *summary =
+            Summary { first, last, min, max, sum, before_resets: before_resets.float(), histograms: None, ..*summary };
     }
     Ok(windows)
 }

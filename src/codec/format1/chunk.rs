@@ -1,6 +1,6 @@
 //! The compressed columns of one series. Format 2 encodes times and values in the same way, but keeps columns apart.
 
-use crate::codec::chunk::{MAX_CELLS, MAX_TEXT_BYTES, read_count, read_times, spend, values};
+use crate::codec::chunk::{MAX_CELLS, MAX_DECODED_BYTES, read_count, read_times, spend, values};
 use crate::model::Columns;
 use crate::model::wire::{Cursor, Damaged};
 
@@ -23,7 +23,7 @@ pub fn decode(chunk: &[u8]) -> Result<Columns, Damaged> {
     // A column may repeat the times or the values of any earlier one.
     let mut earlier = Vec::new();
     let mut cells_left = MAX_CELLS;
-    let mut text_left = MAX_TEXT_BYTES;
+    let mut text_left = MAX_DECODED_BYTES;
     while !input.is_empty() {
         let previous = columns.0.keys().next_back().map(String::as_str);
         let name = read_name(&mut input, previous)?;

@@ -39,6 +39,7 @@ fn window(parts: &[&[Cell]; 7], strings: &[Cell], at: usize, step: i64) -> Optio
     let seen = unsigned(seen)?;
     let count = unsigned(count).filter(|&count| count <= seen)?;
     let summary = Summary {
+        histograms: None,
         seen,
         count,
         left_out: if count == seen { LeftOut::Nothing } else { left_out(strings, start) },

@@ -109,8 +109,8 @@ impl Builder {
         }
     }
 
-    pub fn add_windows(&mut self, series: &str, field: &str, windows: &[Window]) {
-        for some in windows.chunks(chunk::USUAL_MAX_CELLS) {
+    pub fn add_windows(&mut self, series: &str, field: &str, mut windows: &[Window]) {
+        while let Some(some) = windows.split_off(..chunk::fitting_windows(windows)).filter(|some| !some.is_empty()) {
             self.add_chunk(series, field, some[0].0, &chunk::encode_windows(some));
         }
     }

@@ -104,7 +104,7 @@ fn the_golden_windows_read_whole() {
     }
     let mut idle = Vec::new();
     stored.values().next().unwrap()[0].add_windows_to(&mut idle, MINUTE).unwrap();
-    let (_, first) = idle[0];
+    let (_, first) = &idle[0];
     assert_eq!(first.get(Aggregate::Sum), Some(Number::Int(23)));
     assert_eq!(first.before_resets, 9.0);
     assert_eq!([first.first_time, first.last_time], [START, START + 45 * SECOND]);

@@ -5,6 +5,7 @@
  * @property {number} time
  * @property {number} value It is not finite if it cannot be drawn.
  * @property {string} text The exact value.
+ * @property {[lower: number, upper: number, count: number][]} [buckets] If it is a histogram.
  */
 
 /** @typedef {{name: string, samples: Sample[]}} Series */
@@ -18,6 +19,7 @@
  * @property {string[]} warnings
  * @property {string[]} infos
  * @property {{format: string, address: string, file: string}} download
+ * @property {import("./heatmap.js").Cell[]} [cells] A heatmap, over which the series are drawn.
  * @property {number} [step] If set, a longer time between two samples is a gap.
  * @property {boolean} [isInstant] Whether each series has one sample, and all are of one time.
  */

@@ -1,7 +1,8 @@
 // The daemon's routes. They are relative to the page, so that it also works under a proxy's path.
 
 /**
- * @typedef {number | boolean | string | {float: string}} Value
+ * @typedef {{count: Value, sum: Value, hint?: string}} Histogram
+ * @typedef {number | boolean | string | {float: string} | {histogram: Histogram}} Value
  * @typedef {{metric: string, labels: Record<string, string>}} Series
  * @typedef {Series & {points: {timestamp: number, fields: Record<string, Value>}[]}} SeriesPoints
  * @typedef {{series: SeriesPoints[], step?: number, next: string | null, warnings?: string[]}} Page

@@ -1,7 +1,8 @@
-// A line chart in SVG, with values on hover or by the arrow keys, and zoom by dragging.
+// A line chart in SVG, perhaps over a heatmap, with values on hover or by the arrow keys, and zoom by dragging.
 
 import { html, svg } from "./dom.js";
 import { instant, number, whole } from "./format.js";
+import { heatmapLevels, heatmapPaths } from "./heatmap.js";
 import { timeTicks, valueTicks } from "./ticks.js";
 
 /**
@@ -49,21 +50,26 @@ export class Chart {
    * @param {Curve[]} curves
    * @param {Range} range
    * @param {(range: Range) => void} zoom
+   * @param {import("./heatmap.js").Cell[]} cells
    */
-  constructor(box, curves, range, zoom) {
+  constructor(box, curves, range, zoom, cells) {
     this.box = box;
     this.curves = curves.filter((curve) => curve.points.length > 0);
     this.range = { from: range.from, to: Math.max(range.to, range.from + 1) };
     const values = this.curves.flatMap((curve) => curve.points.map((point) => point.value)).sort((a, b) => a - b);
     this.bottom = box.clientHeight - MARGIN.bottom;
-    this.levels = valueTicks(values[0] ?? 0, values.at(-1) ?? 1, Math.max(this.bottom / 55, 2));
+    const levelCount = Math.max(this.bottom / 55, 2);
+    const ofHeatmap = cells.length > 0 ? heatmapLevels(cells, levelCount) : undefined;
+    this.levels = ofHeatmap?.levels ?? valueTicks(values[0] ?? 0, values.at(-1) ?? 1, levelCount);
+    this.isLogarithmic = ofHeatmap?.isLogarithmic ?? false;
     this.left = 14 + 7.5 * Math.max(...this.levels.map((level) => level.text.length));
     this.right = box.clientWidth - MARGIN.right;
     this.overlay = svg("g");
     this.tooltip = html("div", { class: "tooltip", role: "tooltip", hidden: true });
 
     const lines = this.curves.flatMap((curve) => this.lines(curve));
-    const picture = svg("svg", { role: "img", "aria-label": "Chart" }, ...this.axes(), ...lines, this.overlay);
+    const layers = [...this.axes(), ...(ofHeatmap ? heatmapPaths(cells, this) : []), ...lines, this.overlay];
+    const picture = svg("svg", { role: "img", "aria-label": "Chart" }, ...layers);
     this.listen(picture, zoom);
     this.listenToKeys();
     box.replaceChildren(picture, this.tooltip);
@@ -78,10 +84,15 @@ export class Chart {
     return this.left + Math.max((time - from) / (to - from), 0) * (this.right - this.left);
   }
 
-  /** @param {number} value */
+  /**
+   * A value beyond the axis is drawn at its end.
+   * @param {number} value
+   */
   y(value) {
-    const [low, high] = [this.levels[0].at / 2, this.levels[this.levels.length - 1].at / 2];
-    return this.bottom - ((value / 2 - low) / (high - low)) * (this.bottom - MARGIN.top);
+    const [lowest, highest] = [this.levels[0].at, this.levels[this.levels.length - 1].at];
+    const within = Math.min(Math.max(value, lowest), highest);
+    const [low, own, high] = [lowest, within, highest].map((at) => (this.isLogarithmic ? Math.log(at) : at / 2));
+    return this.bottom - ((own - low) / (high - low)) * (this.bottom - MARGIN.top);
   }
 
   /** @param {number} x */

@@ -22,8 +22,14 @@ export function number(value, digits = 4) {
 /** @param {number} count */
 export const whole = (count) => count.toLocaleString("en");
 
-/** @param {import("./api.js").Value} value */
-export const exact = (value) => (typeof value === "object" ? value.float : String(value));
+/** @type {(count: string, sum: string) => string} */
+export const histogram = (count, sum) => `count ${count}, sum ${sum}`;
+
+/** @type {(value: import("./api.js").Value) => string} */
+export function exact(value) {
+  if (typeof value !== "object") return String(value);
+  return "float" in value ? value.float : histogram(exact(value.histogram.count), exact(value.histogram.sum));
+}
 
 /** @param {number} count */
 export function bytes(count) {

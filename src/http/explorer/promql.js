@@ -2,7 +2,7 @@
 
 import { MAX_CURVES, MAX_ROWS, MAX_STEPS } from "./answer.js";
 import { address, isTruncated, prometheus, Refusal, TRUNCATED } from "./api.js";
-import { duration, MINUTE, period, SECOND, zonedInstant } from "./format.js";
+import { duration, histogram, MINUTE, period, SECOND, zonedInstant } from "./format.js";
 import { range } from "./state.js";
 import { writeSeries } from "./syntax.js";
 import { roundStep } from "./ticks.js";
@@ -11,12 +11,17 @@ import { roundStep } from "./ticks.js";
  * @typedef {import("./answer.js").Answer} Answer
  * @typedef {import("./chart.js").Range} Range
  * @typedef {[seconds: number, value: string]} Pair
- * @typedef {{metric: Record<string, string>, value?: Pair, values?: Pair[]}} Row
+ * @typedef {[rule: number, lower: string, upper: string, count: string]} Bucket
+ * @typedef {[seconds: number, histogram: {count: string, sum: string, buckets?: Bucket[]}]} HistogramPair
+ * @typedef {{histogram?: HistogramPair, histograms?: HistogramPair[]}} Histograms
+ * @typedef {{metric: Record<string, string>, value?: Pair, values?: Pair[]} & Histograms} Row
  * @typedef {{resultType: "vector" | "matrix", result: Row[]}} Rows
  * @typedef {{resultType: "scalar" | "string", result: Pair}} Single
  */
 
 const LOOKBACK = 5 * MINUTE;
+const HEATMAP_STEPS = 120;
+const PERCENTILES = [50, 90, 99];
 const BETWEEN_STEPS =
   "The result is empty. Samples may lie between the steps: try a shorter range, or check the names.";
 
@@ -25,7 +30,9 @@ export async function evaluate(state, signal) {
   const shown = range(state);
   if (state.view === "table") return atEnd(state.query, shown, MAX_ROWS, signal);
   try {
-    return await overRange(state.query, shown, signal);
+    const answer = await overRange(state.query, shown, roundStep((shown.to - shown.from) / MAX_STEPS), signal);
+    const isHistograms = answer.series.every((series) => series.samples.every((sample) => sample.buckets));
+    return isHistograms && answer.series.length > 0 ? await asHeatmap(state.query, shown, signal) : answer;
   } catch (error) {
     // A range vector, such as `cpu[5m]`, and a string have no steps. They can only be evaluated at one time.
     const hasNoSteps = error instanceof Refusal && error.status === 400 && !error.message.includes("parse error");
@@ -36,9 +43,32 @@ export async function evaluate(state, signal) {
   }
 }
 
-/** @type {(query: string, range: Range, signal: AbortSignal) => Promise<Answer>} */
-async function overRange(query, { from, to }, signal) {
-  const step = roundStep((to - from) / MAX_STEPS);
+/** @param {Range} range */
+export const heatmapStep = ({ from, to }) => roundStep((to - from) / HEATMAP_STEPS);
+
+/**
+ * Adds up the histograms that `query` gives, and takes the percentiles of that sum.
+ * @type {(query: string, range: Range, signal: AbortSignal) => Promise<Answer>}
+ */
+export async function asHeatmap(query, range, signal) {
+  const step = heatmapStep(range);
+  // The query may end in a comment.
+  const sum = `sum(${query}\n)`;
+  const queries = [sum, ...PERCENTILES.map((percent) => `histogram_quantile(${percent / 100}, ${sum})`)];
+  const [answer, ...lines] = await Promise.all(queries.map((each) => overRange(each, range, step, signal)));
+  const cells = (answer.series[0]?.samples ?? []).flatMap(({ time, buckets = [] }) =>
+    buckets.map(([lower, upper, count]) => ({ from: time - step, to: time, lower, upper, count })),
+  );
+  return {
+    ...answer,
+    series: lines.flatMap(({ series }, place) => series.map((line) => ({ ...line, name: `p${PERCENTILES[place]}` }))),
+    cells: cells.filter(({ count }) => count > 0 && Number.isFinite(count)),
+    caption: `${answer.caption} · all series added up`,
+  };
+}
+
+/** @type {(query: string, range: Range, step: number, signal: AbortSignal) => Promise<Answer>} */
+async function overRange(query, { from, to }, step, signal) {
   // Long steps fall on round times, at which rollups are exact. Short ones end at `to`, and so show the newest sample.
   const end = step >= MINUTE ? Math.floor(to / step) * step : to;
   const start = end - Math.floor((end - from) / step) * step;
@@ -83,15 +113,26 @@ function toSeries(data) {
     case "string":
       return [{ name: "string", samples: [{ ...toSample(data.result), value: Number.NaN }] }];
     default:
-      return data.result.map(({ metric, value, values = [] }) => {
-        const pairs = value ? [value] : values;
-        return { name: writeSeries(metric), samples: pairs.map(toSample) };
+      return data.result.map((row) => {
+        const floats = (row.value ? [row.value] : (row.values ?? [])).map(toSample);
+        const histograms = (row.histogram ? [row.histogram] : (row.histograms ?? [])).map(toHistogramSample);
+        return { name: writeSeries(row.metric), samples: [...floats, ...histograms].sort((a, b) => a.time - b.time) };
       });
   }
 }
 
 /** @type {(pair: Pair) => import("./answer.js").Sample} */
 const toSample = ([seconds, text]) => ({ time: Math.round(seconds * SECOND), value: Number(text), text });
+
+/** @type {(pair: HistogramPair) => import("./answer.js").Sample} */
+function toHistogramSample([seconds, { count, sum, buckets = [] }]) {
+  /** @param {string} text */
+  const bound = (text) => Number(text.replace("Inf", "Infinity"));
+  return {
+    ...toSample([seconds, histogram(count, sum)]),
+    buckets: buckets.map(([, lower, upper, count]) => [bound(lower), bound(upper), Number(count)]),
+  };
+}
 
 /** @type {(count: number, hasMore: boolean) => string} */
 function advice(count, hasMore) {

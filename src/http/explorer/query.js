@@ -3,15 +3,19 @@
 import { asSelector, chooseField, showControls } from "./browse.js";
 import { part, refill } from "./dom.js";
 import { Editor } from "./editor.js";
+import { MINUTE, SECOND } from "./format.js";
 import { listMetrics } from "./metrics.js";
-import { evaluate } from "./promql.js";
+import { asHeatmap, evaluate, heatmapStep } from "./promql.js";
 import { showRanges, zoomTo } from "./ranges.js";
 import { Result } from "./result.js";
-import { choice, link, navigate, read } from "./state.js";
-import { readStored } from "./stored.js";
+import { choice, link, navigate, range, read } from "./state.js";
+import { hasGaugeHistograms, hasHistograms, readStored } from "./stored.js";
 import { latestOnly, messageOf, showError } from "./tasks.js";
 
 /** @typedef {import("./state.js").State} State */
+
+/** An increase needs two samples, and senders commonly report once a minute. */
+const MIN_HISTOGRAM_RANGE = 3 * MINUTE;
 
 const editor = new Editor((query) => navigate(link({ query, metric: "", field: "", agg: "", match: [] })));
 const result = new Result(zoomTo);
@@ -22,7 +26,22 @@ let subject = "";
 async function browse(state, signal) {
   const withField = { ...state, field: await chooseField(state, signal) };
   editor.show(asSelector(withField));
-  return readStored(withField, signal);
+  const answer = await readStored(withField, signal);
+  const wantsHeatmap = state.view !== "table" && state.agg !== "raw" && hasHistograms(answer);
+  return wantsHeatmap ? browseHistograms(withField, signal) : answer;
+}
+
+/**
+ * Draws the observations of each step.
+ * @type {(state: State, signal: AbortSignal) => Promise<import("./answer.js").Answer>}
+ */
+async function browseHistograms(state, signal) {
+  const shown = range(state);
+  const isGauge = await hasGaugeHistograms(state, signal);
+  const seconds = Math.ceil(Math.max(heatmapStep(shown), MIN_HISTOGRAM_RANGE) / SECOND);
+  const query = `${isGauge ? "sum_over_time" : "increase"}(${asSelector(state)}[${seconds}s])`;
+  editor.show(query);
+  return asHeatmap(query, shown, signal);
 }
 
 const load = latestOnly(async (signal) => {

@@ -16,6 +16,8 @@ const COLOURS = 10;
 export class Result {
   /** @type {Curve[]} */
   curves = [];
+  /** @type {import("./heatmap.js").Cell[]} */
+  cells = [];
   range = { from: 0, to: 1 };
   /** The names of the curves that were switched off in the legend. */
   off = new Set();
@@ -69,6 +71,7 @@ export class Result {
    */
   showChart(answer) {
     this.range = answer.range;
+    this.cells = answer.cells ?? [];
     this.curves = answer.series.slice(0, MAX_CURVES).map((series, place) => toCurve(series, place, answer.step));
     part("legend").hidden = this.curves.length === 0;
     part("legend-rows").replaceChildren(...this.curves.map((curve) => this.legendRow(curve)));
@@ -82,7 +85,7 @@ export class Result {
     const box = part("chart");
     const shown = this.curves.filter((curve) => !this.off.has(curve.name));
     box.onkeydown = box.onblur = null;
-    if (this.curves.length > 0 && box.clientWidth > 0) new Chart(box, shown, this.range, this.zoom);
+    if (this.curves.length > 0 && box.clientWidth > 0) new Chart(box, shown, this.range, this.zoom, this.cells);
     else box.replaceChildren();
   }
 

@@ -30,11 +30,33 @@ export async function readStored(state, signal) {
   };
 }
 
+/**
+ * Whether an answer of `readStored` has met histograms, be they among its values or left out.
+ * @param {import("./answer.js").Answer} answer
+ */
+export const hasHistograms = ({ series, warnings }) =>
+  warnings.some((sentence) => sentence.includes("has histograms")) ||
+  series.some(({ samples }) => samples.some((sample) => sample.buckets));
+
+/**
+ * Whether the field's histograms each hold only their own observations, as OpenTelemetry's deltas do.
+ * @type {(state: import("./state.js").State, signal: AbortSignal) => Promise<boolean>}
+ */
+export async function hasGaugeHistograms({ metric, field, match, from, to }, signal) {
+  const { series } = await query(
+    { metric, field, match, from, to, agg: "last", max_points: MAX_STEPS, limit: 1 },
+    signal,
+  );
+  const value = series[0]?.points[0].fields[field];
+  return typeof value === "object" && "histogram" in value && value.histogram.hint === "gauge";
+}
+
 /** @type {(series: import("./api.js").SeriesPoints, field: string) => import("./answer.js").Series} */
 function toSeries(series, field) {
   const samples = series.points.map(({ timestamp: time, fields: { [field]: value } }) => {
     const isNumeric = typeof value === "number" || typeof value === "boolean";
-    return { time, value: isNumeric ? Number(value) : Number.NaN, text: exact(value) };
+    const buckets = typeof value === "object" && "histogram" in value ? [] : undefined;
+    return { time, value: isNumeric ? Number(value) : Number.NaN, text: exact(value), buckets };
   });
   return { name: labels(series.labels) || series.metric, samples };
 }

@@ -39,6 +39,25 @@ export function valueTicks(low, high, count) {
 }
 
 /**
+ * About `count` values for a logarithmic axis, of which the first and the last enclose `low` and `high`.
+ * @type {(low: number, high: number, count: number) => Tick[]}
+ */
+export function logTicks(low, high, count) {
+  const first = Math.floor(Math.log10(low));
+  const decades = Math.max(Math.ceil(Math.log10(high)) - first, 1);
+  const stride = Math.ceil(decades / count);
+  const powers = Array.from({ length: Math.ceil(decades / stride) + 1 }, (_, place) => 10 ** (first + place * stride));
+  const factors = 3 * decades <= count ? [1, 2, 5] : [1];
+  const all = powers.flatMap((power) => factors.map((factor) => finite(factor * power)));
+  const start = Math.max(
+    all.findLastIndex((at) => at <= low),
+    0,
+  );
+  const end = Math.max(all.findLastIndex((at) => at < high) + 2, start + 2);
+  return all.slice(start, end).map((at) => ({ at, text: number(at, 3) }));
+}
+
+/**
  * At most about `count` round local times.
  * @type {(from: number, to: number, count: number) => Tick[]}
  */

@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use super::failure::Failure;
 use crate::http::ApiError;
-use crate::model::{Budget, Charge};
+use crate::model::histogram::Bucket;
+use crate::model::{Budget, Charge, Histogram};
 use crate::promql::{Float, LabelSet};
 use crate::query::{Answer, is_present};
 
@@ -60,8 +61,14 @@ impl Encoder {
             Answer::Vector(rows) => {
                 self.put(r#"{"resultType":"vector","result":["#);
                 for row in rows {
-                    self.begin_series(&row.labels, r#","value":"#)?;
-                    self.sample(time, row.values[0]);
+                    self.begin_series(&row.labels)?;
+                    if let Some(histogram) = row.values.histogram(0) {
+                        self.put(r#","histogram":"#);
+                        self.histogram(time, histogram);
+                    } else {
+                        self.put(r#","value":"#);
+                        self.sample(time, row.values[0]);
+                    }
                     self.put("},");
                 }
                 self.end_list();
@@ -70,14 +77,16 @@ impl Encoder {
                 self.put(r#"{"resultType":"matrix","result":["#);
                 for row in rows {
                     let samples = row.values.iter().enumerate().map(|(step, &value)| (steps.time(step), value));
-                    self.series(&row.labels, samples.filter(|&(_, value)| is_present(value)))?;
+                    let histograms = row.values.histograms().map(|(step, histogram)| (steps.time(step), &**histogram));
+                    self.series(&row.labels, samples.filter(|&(_, value)| is_present(value)), histograms)?;
                 }
                 self.end_list();
             }
             Answer::Samples(all) => {
                 self.put(r#"{"resultType":"matrix","result":["#);
                 for (labels, floats) in all {
-                    self.series(&labels, floats.iter())?;
+                    let histograms = floats.histograms().iter().map(|(time, histogram)| (*time, &**histogram));
+                    self.series(&labels, floats.iter(), histograms)?;
                 }
                 self.end_list();
             }
@@ -86,23 +95,77 @@ impl Encoder {
         Ok(())
     }
 
-    fn begin_series(&mut self, labels: &LabelSet, next_member: &str) -> Result<(), Failure> {
+    fn begin_series(&mut self, labels: &LabelSet) -> Result<(), Failure> {
         self.put(r#"{"metric":"#);
-        self.value(labels)?;
-        self.put(next_member);
+        self.value(labels)
+    }
+
+    fn series<'a>(
+        &mut self,
+        labels: &LabelSet,
+        floats: impl Iterator<Item = (i64, f64)>,
+        histograms: impl Iterator<Item = (i64, &'a Histogram)>,
+    ) -> Result<(), Failure> {
+        self.begin_series(labels)?;
+        self.list(r#","values":["#, floats, |out, (time, value)| out.sample(time, value))?;
+        self.list(r#","histograms":["#, histograms, |out, (time, histogram)| out.histogram(time, histogram))?;
+        self.put("},");
         Ok(())
     }
 
-    fn series(&mut self, labels: &LabelSet, samples: impl Iterator<Item = (i64, f64)>) -> Result<(), Failure> {
-        self.begin_series(labels, r#","values":["#)?;
-        for (time, value) in samples {
-            self.sample(time, value);
+    /// Writes a member that is a list, unless that is empty.
+    #[inline]
+    fn list<T>(
+        &mut self,
+        start: &str,
+        items: impl Iterator<Item = T>,
+        put_item: impl Fn(&mut Self, T),
+    ) -> Result<(), Failure> {
+        let mut items = items.peekable();
+        if items.peek().is_none() {
+            return Ok(());
+        }
+        self.put(start);
+        for item in items {
+            put_item(self, item);
             self.put(",");
             self.charge_if_due()?;
         }
         self.end_list();
-        self.put("},");
         Ok(())
+    }
+
+    fn histogram(&mut self, time: i64, histogram: &Histogram) {
+        self.put("[");
+        self.time(time);
+        self.put(r#",{"count":""#);
+        self.float(histogram.count);
+        self.put(r#"","sum":""#);
+        self.float(histogram.sum);
+        self.put("\"");
+        let mut buckets = histogram.buckets().peekable();
+        if buckets.peek().is_some() {
+            self.put(r#","buckets":["#);
+            buckets.for_each(|bucket| self.bucket(histogram, bucket));
+            self.end_list();
+        }
+        self.put("}]");
+    }
+
+    /// A bucket starts with a number that says which of its bounds it includes.
+    fn bucket(&mut self, histogram: &Histogram, bucket: Bucket) {
+        self.put(match histogram.included_bounds(bucket) {
+            (false, true) => "[0",
+            (true, false) => "[1",
+            (false, false) => "[2",
+            (true, true) => "[3",
+        });
+        for number in [bucket.lower, bucket.upper, bucket.count] {
+            self.put(",\"");
+            self.float(number);
+            self.put("\"");
+        }
+        self.put("],");
     }
 
     /// Each item is followed by a comma, which the last must lose.

@@ -98,7 +98,7 @@ impl RawColumn {
     fn recompute(&mut self, step: i64, finer: &[(i64, Vec<Window>)]) -> Vec<Window> {
         let mut windows = Vec::new();
         if let Some((_, source)) = finer.iter().rfind(|(finer_step, _)| step % finer_step == 0) {
-            add_summaries(&mut windows, source.iter().copied(), step);
+            add_summaries(&mut windows, source.iter().cloned(), step);
         } else if let Some((_, from_raw)) = self.windows.iter_mut().find(|(own_step, _)| *own_step == step) {
             windows = std::mem::take(from_raw);
         }

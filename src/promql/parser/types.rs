@@ -77,6 +77,9 @@ fn check_binary(Binary { operator, left, right, modifiers }: &Binary) -> Result<
     if is_comparison && !has_vector && !modifiers.returns_bool {
         return Err(fault("comparisons between scalars must use the bool modifier"));
     }
+    if matches!(operator, Operator::Trim(_)) && !has_vector {
+        return Err(fault(format!("operator {:?} is not allowed between scalars", operator.spelling())));
+    }
     if has_scalar && modifiers.matching.as_ref().is_some_and(|matching| !matching.names().is_empty()) {
         return Err(fault("vector matching is only allowed between instant vectors"));
     }

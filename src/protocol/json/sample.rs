@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
@@ -58,6 +59,8 @@ pub enum SampleError {
     NoValue,
     #[error("{kind} {name} holds {text}, which {why}")]
     Content { kind: &'static str, name: String, text: String, why: &'static str },
+    #[error("the histogram in {name} is invalid: {cause}")]
+    Histogram { name: String, cause: String },
     #[error(transparent)]
     Time(#[from] TimeError),
     #[error(transparent)]
@@ -237,14 +240,18 @@ impl<'a> Member<'_, 'a> {
     }
 
     pub fn value(self) -> Result<Value<'a>, SampleError> {
-        const NESTED: &str =
-            r#"is nested; give a number, a boolean, a string, or {"float":NAME} with "NaN", "+Inf", "-Inf" or "stale""#;
+        const NESTED: &str = concat!(
+            r#"is nested; give a number, a boolean, a string, {"histogram":{...}}, "#,
+            r#"or {"float":NAME} with "NaN", "+Inf", "-Inf" or "stale""#
+        );
         let raw = self.raw;
         match raw.as_bytes() {
             b"true" => Ok(Value::Bool(true)),
             b"false" => Ok(Value::Bool(false)),
             [b'"', ..] => self.string().map(Value::Str),
-            [b'{' | b'[', ..] => self.named_float().ok_or_else(|| self.error(NESTED)),
+            [b'{' | b'[', ..] => {
+                self.named_float().map(Ok).or_else(|| self.histogram()).unwrap_or_else(|| Err(self.error(NESTED)))
+            }
             _ => self.number(raw),
         }
     }
@@ -265,6 +272,18 @@ impl<'a> Member<'_, 'a> {
         let integer = text.parse().map(Value::Int).or_else(|_| text.parse().map(Value::unsigned));
         integer
             .map_err(|_| self.error("is an integer outside -2^63 to 2^64-1; with a decimal point it would be a float"))
+    }
+
+    /// `None` unless it is an object whose only key is `histogram`.
+    fn histogram(self) -> Option<Result<Value<'static>, SampleError>> {
+        let members = self.object().ok()?;
+        let [(key, raw)] = &members.0[..] else { return None };
+        // The cause may quote a key of any length.
+        let invalid = |cause: serde_json::Error| SampleError::Histogram {
+            name: excerpt(self.name),
+            cause: excerpt(&cause.to_string()),
+        };
+        (key == "histogram").then(|| Ok(Value::Histogram(Arc::new(serde_json::from_str(raw).map_err(invalid)?))))
     }
 
     pub fn named_float(self) -> Option<Value<'static>> {

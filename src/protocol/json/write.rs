@@ -42,12 +42,22 @@ pub fn within_limits<'f, 'a>(
     std::iter::from_fn(move || {
         let mut bytes = 0;
         let fitting = fields.iter().take(limits::FIELDS).take_while(|(name, value)| {
-            bytes += FIELD_OVERHEAD_BYTES + escaped_length(name) + value.text().map_or(0, escaped_length);
+            bytes += FIELD_OVERHEAD_BYTES + escaped_length(name) + max_length(value);
             bytes <= FIELD_BYTES
         });
         let count = fitting.count().max(1);
         fields.split_off(..count)
     })
+}
+
+/// The most that a value takes in JSON, beyond what a number may.
+fn max_length(value: &Value) -> usize {
+    match value {
+        Value::Str(text) => escaped_length(text),
+        // No number is more than three times as long in JSON as it is in memory, with its comma.
+        Value::Histogram(histogram) => 3 * histogram.bytes(),
+        _ => 0,
+    }
 }
 
 fn escaped_length(text: &str) -> usize {

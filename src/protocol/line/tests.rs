@@ -323,6 +323,7 @@ fn write(point: &Sample) -> String {
             Value::UInt(x) => format!("{x}u"),
             Value::Bool(x) => x.to_string(),
             Value::Str(x) => format!("\"{}\"", escape(x, "\"\\")),
+            Value::Histogram(_) => unreachable!("line protocol has no histograms"),
         };
         format!("{}={value}", escape(name, ", =\""))
     });

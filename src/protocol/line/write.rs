@@ -1,6 +1,6 @@
 //! Writes points as line protocol.
 //!
-//! The protocol has no spelling for NaN, the infinities, or some names. Those values go into a comment, as a JSON
+//! The protocol has no spelling for NaN, the infinities, histograms, or some names. Those values go into a comment, as a JSON
 //! sample: `tidegate import` reads it, and other readers pass over it.
 
 use std::io::{self, Write};
@@ -29,7 +29,9 @@ impl LineWriter {
     pub fn write(&self, out: &mut impl Write, time: i64, fields: &[(&str, &Value)]) -> io::Result<usize> {
         // A reader that goes by magnitude would take an earlier time for another unit.
         let series = self.series.as_ref().filter(|_| Unit::by_magnitude(time) == Unit::Nanoseconds);
-        let can_spell = |(name, value): &(&str, &Value)| is_spellable(name) && value.float_name().is_none();
+        let can_spell = |(name, value): &(&str, &Value)| {
+            is_spellable(name) && value.float_name().is_none() && value.histogram().is_none()
+        };
         let (plain, commented): (Vec<_>, Vec<_>) =
             fields.iter().copied().partition(|field| series.is_some() && can_spell(field));
         if let Some(series) = series {
@@ -60,6 +62,7 @@ fn write_line(out: &mut impl Write, series: &str, time: i64, fields: &[(&str, &V
             Value::UInt(integer) => write!(out, "{integer}u"),
             Value::Bool(flag) => write!(out, "{flag}"),
             Value::Str(text) => write!(out, "\"{}\"", escape(text, STRING_ESCAPES)),
+            Value::Histogram(_) => Err(io::Error::other("line protocol cannot hold a histogram")),
         }?;
     }
     writeln!(out, " {time}")

@@ -58,8 +58,22 @@ pub mod point {
     pub const HISTOGRAM_ATTRIBUTES: u64 = 9;
     pub const HISTOGRAM_FLAGS: u64 = 10;
 
+    // Exponential histograms, whose flags have the same number as other histograms'.
+    pub const EXPONENTIAL_ATTRIBUTES: u64 = 1;
+    pub const SCALE: u64 = 6;
+    pub const ZERO_COUNT: u64 = 7;
+    pub const POSITIVE: u64 = 8;
+    pub const NEGATIVE: u64 = 9;
+    pub const ZERO_THRESHOLD: u64 = 14;
+
     // Summaries.
     pub const QUANTILES: u64 = 6;
+}
+
+/// The positive or the negative buckets of an exponential histogram.
+pub mod buckets {
+    pub const OFFSET: u64 = 1;
+    pub const COUNTS: u64 = 2;
 }
 
 pub mod quantile {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::model::excerpt;
+use crate::model::{excerpt, wire};
 use crate::protocol::BYTE_ORDER_MARK;
 use crate::protocol::protobuf::{Field, put, put_message};
 
@@ -25,13 +25,14 @@ enum Type {
     Base64,
     Flag,
     Varint,
+    Zigzag,
     Temporality,
     Signed,
     Unsigned,
     Double,
 }
 
-use Type::{Base64, Double, Flag, List, Message, Signed, Temporality, Text, Unsigned, Varint};
+use Type::{Base64, Double, Flag, List, Message, Signed, Temporality, Text, Unsigned, Varint, Zigzag};
 
 static REQUEST: [(&str, u64, Type); 1] = [("resourceMetrics", 1, List(&Message(RESOURCE_METRICS)))];
 const RESOURCE_METRICS: &Schema =
@@ -48,7 +49,7 @@ const METRIC: &Schema = &[
     ("gauge", 5, Message(&[NUMBERS])),
     ("sum", 7, Message(&[NUMBERS, TEMPORALITY, ("isMonotonic", 3, Flag)])),
     ("histogram", 9, Message(&[("dataPoints", 1, List(&Message(HISTOGRAM))), TEMPORALITY])),
-    ("exponentialHistogram", 10, Message(&[("dataPoints", 1, COUNTED)])),
+    ("exponentialHistogram", 10, Message(&[("dataPoints", 1, List(&Message(EXPONENTIAL))), TEMPORALITY])),
     ("summary", 11, Message(&[("dataPoints", 1, List(&Message(SUMMARY)))])),
 ];
 const NUMBERS: (&str, u64, Type) = ("dataPoints", 1, List(&Message(NUMBER)));
@@ -73,6 +74,20 @@ const HISTOGRAM: &Schema = &[
     ("attributes", 9, PAIRS),
     ("flags", 10, Varint),
 ];
+const EXPONENTIAL: &Schema = &[
+    ("attributes", 1, PAIRS),
+    ("timeUnixNano", 3, Unsigned),
+    ("count", 4, Unsigned),
+    ("sum", 5, Double),
+    ("scale", 6, Zigzag),
+    ("zeroCount", 7, Unsigned),
+    ("positive", 8, BUCKETS),
+    ("negative", 9, BUCKETS),
+    ("flags", 10, Varint),
+    ("exemplars", 11, COUNTED),
+    ("zeroThreshold", 14, Double),
+];
+const BUCKETS: Type = Message(&[("offset", 1, Zigzag), ("bucketCounts", 2, List(&Varint))]);
 const SUMMARY: &Schema = &[
     ("timeUnixNano", 3, Unsigned),
     ("count", 4, Unsigned),
@@ -218,6 +233,7 @@ impl Member<'_> {
             (Temporality, "AGGREGATION_TEMPORALITY_DELTA") => Field::Varint(1),
             (Temporality, "AGGREGATION_TEMPORALITY_CUMULATIVE") => Field::Varint(2),
             (Temporality | Varint, text) => Field::Varint(i64::try_from(integer(text)?).ok()? as u64),
+            (Zigzag, text) => Field::Varint(wire::zigzag(integer(text)?.try_into().ok()?)),
             (Signed, text) => Field::Fixed64(i64::try_from(integer(text)?).ok()? as u64),
             (Unsigned, text) => Field::Fixed64(integer(text)?.try_into().ok()?),
             (Double, text) => Field::Fixed64(text.parse::<f64>().ok()?.to_bits()),

@@ -1,7 +1,9 @@
 //! The points that one data point becomes.
 
+use std::sync::Arc;
+
 use super::attributes::{self, Attributes};
-use super::{field, name};
+use super::{exponential, field, name};
 use crate::model::{Batch, Invalid, Label, MetricType, Reason, Refusal, STALE_BITS, Value, excerpt, limits};
 use crate::protocol::budget::ExpansionBudget;
 use crate::protocol::protobuf::{Field, Fields};
@@ -64,16 +66,13 @@ impl Instrument {
         let unit = text(field::metric::UNIT)?;
         let refuse = |reason, cause: &str| Refusal::new(0, reason, format!("metric {} {cause}", excerpt(name)));
         let ending = match (kind, data.number(field::data::TEMPORALITY)) {
-            (Kind::ExponentialHistogram, _) => {
-                return Err(refuse(Reason::Unsupported, "is an exponential histogram: use explicit buckets"));
-            }
             (Kind::Gauge, _) => (unit == "1").then_some("ratio"),
             (Kind::Summary, _) => None,
             (Kind::Sum, Some(CUMULATIVE)) => {
                 let is_monotonic = data.number(field::data::IS_MONOTONIC).is_some_and(|flag| flag != 0);
                 is_monotonic.then_some("total")
             }
-            (Kind::Histogram, Some(CUMULATIVE)) => None,
+            (Kind::Histogram | Kind::ExponentialHistogram, Some(CUMULATIVE)) => None,
             (_, Some(DELTA)) => Some("delta"),
             _ => return Err(refuse(Reason::Malformed, "does not say whether it is cumulative or a delta")),
         };
@@ -81,8 +80,8 @@ impl Instrument {
             .ok_or_else(|| refuse(Reason::Malformed, "has no ASCII letter or digit"))?;
         let metric_type = match (kind, ending) {
             (_, Some("total")) => MetricType::Counter,
-            (Kind::Histogram, None) => MetricType::Histogram,
-            (Kind::Histogram, _) => MetricType::GaugeHistogram,
+            (Kind::Histogram | Kind::ExponentialHistogram, None) => MetricType::Histogram,
+            (Kind::Histogram | Kind::ExponentialHistogram, _) => MetricType::GaugeHistogram,
             (Kind::Summary, _) => MetricType::Summary,
             _ => MetricType::Gauge,
         };
@@ -101,6 +100,7 @@ impl Instrument {
     ) -> Result<(), Refusal> {
         let (attributes, flags) = match self.kind {
             Kind::Histogram => (field::point::HISTOGRAM_ATTRIBUTES, field::point::HISTOGRAM_FLAGS),
+            Kind::ExponentialHistogram => (field::point::EXPONENTIAL_ATTRIBUTES, field::point::HISTOGRAM_FLAGS),
             _ => (field::point::ATTRIBUTES, field::point::FLAGS),
         };
         let mut labels = attributes::collect(point.repeated(attributes))?;
@@ -118,6 +118,7 @@ impl Instrument {
         };
         match self.kind {
             Kind::Histogram => writer.add_histogram(point),
+            Kind::ExponentialHistogram => writer.add_exponential(point, self.metric_type == MetricType::GaugeHistogram),
             Kind::Summary => writer.add_summary(point),
             _ => writer.add_number(point),
         }
@@ -161,6 +162,11 @@ impl PointWriter<'_> {
             self.add("_sum", None, float(sum))?;
         }
         self.add("_count", None, Value::unsigned(total))
+    }
+
+    fn add_exponential(&mut self, point: Fields, is_delta: bool) -> Result<(), Refusal> {
+        let histogram = exponential::read(point, is_delta).map_err(|error| error.at(0))?;
+        self.add("", None, Value::Histogram(Arc::new(histogram)))
     }
 
     fn add_summary(&mut self, point: Fields) -> Result<(), Refusal> {

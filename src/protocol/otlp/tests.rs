@@ -29,6 +29,10 @@ fn histogram(point: Json) -> Json {
     json!({"name": "h", "histogram": {"aggregationTemporality": 2, "dataPoints": [point]}})
 }
 
+fn exponential(temporality: u8, point: Json) -> Json {
+    json!({"name": "e", "exponentialHistogram": {"aggregationTemporality": temporality, "dataPoints": [point]}})
+}
+
 fn strings(pairs: &[(&str, &str)]) -> Json {
     pairs.iter().map(|(key, value)| json!({"key": key, "value": {"stringValue": value}})).collect()
 }
@@ -145,6 +149,22 @@ fn attributes_that_make_poor_labels_are_hashed_in_any_order() {
 }
 
 #[test]
+fn an_exponential_histogram_is_one_native_histogram() {
+    let point = json!({
+        "attributes": strings(&[("route", "pay")]), "count": "7", "sum": 1.5, "scale": 9, "zeroCount": "1",
+        "positive": {"offset": -2, "bucketCounts": ["1", "2", "0", "0", "2"]}, "negative": {"bucketCounts": [1]},
+    });
+    let stored = r#"{"schema":8,"count":7,"sum":1.5,"zero_count":1,"negative":[[1,1]],"positive":[[0,3],[2,2]]"#;
+    let metrics = json!([exponential(2, point.clone()), exponential(1, point), exponential(2, json!({"flags": 1}))]);
+    let expected = [
+        format!(r#"e pay {{"histogram":{stored}}}}}"#),
+        format!(r#"e_delta pay {{"histogram":{stored},"hint":"gauge"}}}}"#),
+        r#"e {"float":"stale"}"#.into(),
+    ];
+    assert_eq!(listed(parse(metrics)), expected);
+}
+
+#[test]
 fn a_bad_data_point_costs_only_itself() {
     let check = |metric: Json, reason, cause| {
         let [a, z] = ["a", "z"].map(|name| gauge(name, json!({"asInt": 1})));
@@ -155,7 +175,8 @@ fn a_bad_data_point_costs_only_itself() {
     check(gauge("m", json!({"asInt": 1, "timeUnixNano": u64::MAX})), Reason::Malformed, "2261");
     check(gauge("m", json!({"asInt": 1, "attributes": strings(&[("a", "1"); 129])})), Reason::Limit, "labels");
     check(json!({"name": "m", "sum": {"dataPoints": [{"asInt": 1}]}}), Reason::Malformed, "cumulative or a delta");
-    check(json!({"name": "m", "exponentialHistogram": {"dataPoints": [{}]}}), Reason::Unsupported, "explicit buckets");
+    check(exponential(2, json!({"scale": -5})), Reason::Malformed, "schema -5");
+    check(exponential(2, json!({"positive": {"offset": i32::MAX, "bucketCounts": [1]}})), Reason::Malformed, "range");
     check(histogram(json!({"bucketCounts": [1], "explicitBounds": [1]})), Reason::Malformed, "one more");
     check(histogram(json!({"bucketCounts": [1, 1, 1], "explicitBounds": [2, 1]})), Reason::Malformed, "rise");
     check(histogram(json!({"bucketCounts": vec![0; 2000]})), Reason::Limit, "buckets");

@@ -32,7 +32,7 @@ fn every_type() -> Vec<u8> {
     let quantile = message(&[(1, float(0.5)), (2, float(0.25))]);
     let summary = message(&[(1, Varint(4)), (2, float(1.5)), (3, Bytes(&quantile))]);
     let bucket = message(&[(1, Varint(3)), (2, float(0.5)), (3, Bytes(b""))]);
-    let histogram = message(&[(1, Varint(4)), (2, float(2.25)), (3, Bytes(&bucket)), (5, Varint(6))]);
+    let histogram = message(&[(1, Varint(4)), (2, float(2.25)), (3, Bytes(&bucket)), (5, Varint(0))]);
     let last_bucket = message(&[(4, float(1.5)), (2, float(f64::INFINITY))]);
     let float_histogram = message(&[(4, float(1.5)), (3, Bytes(&last_bucket))]);
     [
@@ -74,6 +74,22 @@ fn it_gives_the_same_points_as_the_text() {
 }
 
 #[test]
+fn native_buckets_are_stored_beside_any_classic_ones() {
+    let span = message(&[(1, Varint(3)), (2, Varint(2))]);
+    let native = [(1, Varint(4)), (2, float(2.5)), (5, Varint(6)), (6, float(0.001)), (7, Varint(1))];
+    let native = message(&[&native[..], &[(12, Bytes(&span)), (13, Varint(4)), (13, Varint(1))]].concat());
+    let expected = r#"{"histogram":{"schema":3,"count":4,"sum":2.5,"zero_threshold":0.001,"zero_count":1,"positive":[[-2,2],[-1,1]]"#;
+    let json = |point: &Sample| serde_json::to_string(&point.fields["value"]).unwrap();
+    let gauge = parse(&family("h", 5, &[(7, Bytes(&native))])).only();
+    assert_eq!(json(&gauge), format!(r#"{expected},"hint":"gauge"}}}}"#));
+
+    let bucket = message(&[(1, Varint(3)), (2, float(0.5))]);
+    let both = parse(&family("h", 4, &[(7, Bytes(&[native, message(&[(3, Bytes(&bucket))])].concat()))]));
+    assert_eq!(both.outline(), "1h 1h_bucket 1h_bucket 1h_count 1h_sum");
+    assert_eq!(json(&both.points[0]), format!("{expected}}}}}"));
+}
+
+#[test]
 fn metadata_and_exemplars_are_found() {
     let body = every_type();
     let families = Families::new(&body).unwrap();
@@ -92,7 +108,11 @@ fn a_bad_metric_costs_only_itself() {
     check(gauge(""), Reason::Malformed, "name is empty");
     check(family("m", 1, &[]), Reason::Malformed, "no value");
     check(family("m", 1, &[(2, Bytes(b"")), (6, Varint(1 << 62))]), Reason::Malformed, "outside the years");
-    check(family("m", 4, &[(7, Bytes(&message(&[(5, Varint(6))])))]), Reason::Unsupported, "native");
+    check(
+        family("m", 4, &[(7, Bytes(&message(&[(1, Varint(1)), (5, Varint(6))])))]),
+        Reason::Malformed,
+        "buckets hold 0",
+    );
     check(family("m", 4, &[(7, Bytes(&message(&[(3, Bytes(b"")); 513])))]), Reason::Limit, "buckets");
     // Only the name of its count is too long, and its sum must not stay without that.
     check(family(&"m".repeat(limits::NAME_BYTES - 4), 2, &[(4, Bytes(b""))]), Reason::Limit, "longer");

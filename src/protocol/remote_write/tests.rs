@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use proptest::prelude::*;
 
 use super::*;
+use crate::model::histogram::tests::any_histogram;
 use crate::model::time::MILLISECOND;
 use crate::model::{Reason, STALE_BITS, wire};
 use crate::protocol::protobuf::{message, put, put_message};
@@ -109,14 +110,48 @@ fn references_must_pair_up_and_exist() {
 }
 
 #[test]
-fn what_is_not_stored_is_counted() {
-    let series = message(&[3, 4, 4].map(|number| (number, Field::Bytes(b""))));
-    let counts = VERSIONS.map(|version| {
+fn exemplars_are_counted() {
+    for (version, number) in VERSIONS.into_iter().zip([3, 4]) {
+        let series = message(&[(number, Field::Bytes(b"")); 2]);
         let body = message(&[(version.numbers().series, Field::Bytes(&series)), (3, Field::Bytes(b"\x08\x01"))]);
         assert_eq!(parse(version, &body), Outcome::default());
-        WriteRequest::new(&body, version).map(|request| (request.histograms, request.exemplars))
-    });
-    assert_eq!(counts, [Ok((2, 1)), Ok((1, 2))]);
+        assert_eq!(WriteRequest::new(&body, version).unwrap().exemplars, 2);
+    }
+}
+
+/// A request of version 1.0 with the floats `a` and `z`, and between them the series `m` with one histogram.
+fn around_histogram(histogram: &[u8]) -> Vec<u8> {
+    let label = message(&[(1, Field::Bytes(b"__name__")), (2, Field::Bytes(b"m"))]);
+    let series = message(&[(1, Field::Bytes(&label)), (4, Field::Bytes(histogram))]);
+    let [a, z] = ["a", "z"].map(|name| encode(Version::One, &[named(name, &[])]));
+    [a, message(&[(1, Field::Bytes(&series))]), z].concat()
+}
+
+#[test]
+fn a_bad_histogram_costs_only_itself() {
+    let check = |fields: &[(u64, Field)], reason, cause| {
+        parse(Version::One, &around_histogram(&message(fields))).assert_middle_refused(reason, cause);
+    };
+    let two_buckets = (11, Field::Bytes(b"\x10\x02"));
+    check(&[two_buckets, (12, Field::Bytes(&[2]))], Reason::Malformed, "spans and its counts differ");
+    check(&[(12, Field::Bytes(&[2]))], Reason::Malformed, "spans and its counts differ");
+    check(&[two_buckets, (12, Field::Bytes(&[2, 3]))], Reason::Malformed, "negative");
+    check(&[(1, Field::Varint(3)), two_buckets, (12, Field::Bytes(&[2, 0]))], Reason::Malformed, "buckets hold 2");
+    check(&[(4, Field::Varint(9))], Reason::Malformed, "schema -5");
+    check(&[(12, Field::Bytes(&[0; limits::SENT_BUCKETS + 1]))], Reason::Limit, "buckets");
+}
+
+proptest! {
+    #![proptest_config(seeded(64))]
+
+    #[test]
+    fn a_histogram_is_read_as_remote_read_writes_it(histogram in any_histogram()) {
+        let mut sample = Vec::new();
+        native_histogram::put_sample(&mut sample, 5, &histogram);
+        let point = parse(Version::One, &around_histogram(&sample)).points.remove(1);
+        prop_assert_eq!(point.time, Some(5 * MILLISECOND));
+        prop_assert_eq!(&point.fields["value"], &Value::Histogram(Arc::new(histogram)));
+    }
 }
 
 #[test]

@@ -1,13 +1,18 @@
 //! The aggregation operators. Each series is added to its group as it arrives, and then dropped.
 
+use std::collections::hash_map::Entry;
+use std::fmt::Display;
+
 use foldhash::HashMap;
 
 use super::evaluation::Evaluation;
+use super::histogram_sums::HistogramSums;
 use super::ranking::Ranking;
 use super::relabel::check_name;
 use super::values::{ABSENT, Steps, Values, is_present};
 use super::vector::{Row, Stream, Vector};
-use crate::promql::ast::{Aggregation, LabelFilter};
+use crate::promql::ast::{Aggregation, Expr, LabelFilter};
+use crate::promql::native::{HistogramText, Remark};
 use crate::promql::operators::Aggregator;
 use crate::promql::statistics::{Count, Deviation, Max, Mean, Min, One, Statistic, Sum, Variance, quantile};
 use crate::promql::{Float, LabelSet};
@@ -45,17 +50,18 @@ impl Evaluation<'_> {
             (Aggregator::Topk | Aggregator::Bottomk, Some(count)) => self.scalar(count, steps).await?,
             _ => self.filled(Steps { count: 0, ..steps }, 0.0)?,
         };
-        let (series, mut stream) = self.vector(operand, steps).await?.into_stream();
+        let (series, mut stream) = self.operand(*aggregator, operand, steps).await?.into_stream();
+        let mut sums = HistogramSums::new(*aggregator == Aggregator::Avg, &self.run.budget);
         let groups = Groups::new(&series, grouping.as_ref());
         let rows = match aggregator {
-            Aggregator::Avg => self.fold::<Mean>(stream, groups, steps).await?,
-            Aggregator::Count => self.fold::<Count>(stream, groups, steps).await?,
-            Aggregator::Group => self.fold::<One>(stream, groups, steps).await?,
-            Aggregator::Max => self.fold::<Max>(stream, groups, steps).await?,
-            Aggregator::Min => self.fold::<Min>(stream, groups, steps).await?,
-            Aggregator::Stddev => self.fold::<Deviation>(stream, groups, steps).await?,
-            Aggregator::Stdvar => self.fold::<Variance>(stream, groups, steps).await?,
-            Aggregator::Sum => self.fold::<Sum>(stream, groups, steps).await?,
+            Aggregator::Avg => self.fold::<Mean>(stream, groups, &mut sums, steps).await?,
+            Aggregator::Count => self.fold::<Count>(stream, groups, &mut sums, steps).await?,
+            Aggregator::Group => self.fold::<One>(stream, groups, &mut sums, steps).await?,
+            Aggregator::Max => self.fold::<Max>(stream, groups, &mut sums, steps).await?,
+            Aggregator::Min => self.fold::<Min>(stream, groups, &mut sums, steps).await?,
+            Aggregator::Stddev => self.fold::<Deviation>(stream, groups, &mut sums, steps).await?,
+            Aggregator::Stdvar => self.fold::<Variance>(stream, groups, &mut sums, steps).await?,
+            Aggregator::Sum => self.fold::<Sum>(stream, groups, &mut sums, steps).await?,
             Aggregator::Quantile => self.quantiles(stream, groups, &numbers, steps).await?,
             Aggregator::CountValues => {
                 let label = parameter.as_ref().map_or("", |label| label.string());
@@ -70,13 +76,34 @@ impl Evaluation<'_> {
                 ranking.into_rows(series, steps, &self.run.budget)?
             }
         };
+        self.reporter(operand).report_all(&sums.remarks);
         Ok(self.vector_of(rows))
+    }
+
+    /// The series to aggregate, with histograms only if the aggregator looks into them.
+    async fn operand(&self, aggregator: Aggregator, operand: &Expr, steps: Steps) -> Result<Vector, QueryError> {
+        let vector = self.vector(operand, steps).await?;
+        Ok(match aggregator {
+            Aggregator::Avg | Aggregator::CountValues | Aggregator::Sum => vector,
+            Aggregator::Count | Aggregator::Group => vector.presence(),
+            _ => {
+                let reporter = self.reporter(operand);
+                vector.then(move |_, mut values| {
+                    if values.has_histograms() {
+                        reporter.report(Remark::IgnoredHistograms);
+                        values.replace_histograms(|_, _| None);
+                    }
+                    Ok(values)
+                })
+            }
+        })
     }
 
     async fn fold<S: Statistic>(
         &self,
         mut stream: Stream,
         groups: Groups,
+        sums: &mut HistogramSums,
         steps: Steps,
     ) -> Result<Vec<Row>, QueryError> {
         let mut charge = self.run.budget.empty_charge();
@@ -90,13 +117,14 @@ impl Evaluation<'_> {
             for (step, value) in values.present() {
                 of_steps[step].get_or_insert_default().add(value);
             }
+            sums.add(groups.of_series[index], &values)?;
         }
         let mut rows = Vec::new();
-        for (labels, of_steps) in groups.labels.into_iter().zip(states).filter(|(_, of_steps)| !of_steps.is_empty()) {
-            rows.push(Row::new(
-                labels,
-                self.each_step(steps, |step| of_steps[step].map_or(ABSENT, |state| state.get()))?,
-            )?);
+        let met = groups.labels.into_iter().zip(states).enumerate().filter(|(_, (_, of_steps))| !of_steps.is_empty());
+        for (group, (labels, of_steps)) in met {
+            let mut values = self.each_step(steps, |step| of_steps[step].map_or(ABSENT, |state| state.get()))?;
+            sums.finish(group, &mut values)?;
+            rows.push(Row::new(labels, values)?);
         }
         Ok(rows)
     }
@@ -144,25 +172,29 @@ impl Evaluation<'_> {
         let mut by_labels = HashMap::<LabelSet, usize>::default();
         let mut by_group_and_bits = HashMap::<(usize, u64), usize>::default();
         let mut charge = self.run.budget.empty_charge();
+        let mut place_of = |rows: &mut Vec<Row>, group: usize, value: &dyn Display| {
+            let text = if is_dropped { String::new() } else { value.to_string() };
+            let labels = groups.labels[group].with(label, &text);
+            charge.grow(2 * labels.bytes())?;
+            let place = *by_labels.entry(labels.clone()).or_insert(rows.len());
+            if place == rows.len() {
+                rows.push(Row::new(labels, self.filled(steps, ABSENT)?)?);
+            }
+            Ok::<_, QueryError>(place)
+        };
+        let add_one = |count: &mut f64| *count = if is_present(*count) { *count + 1.0 } else { 1.0 };
         while let Some((index, values)) = stream.next().await? {
             let group = groups.of_series[index];
             for (step, value) in values.present() {
-                let place = match by_group_and_bits.get(&(group, value.to_bits())) {
-                    Some(&place) => place,
-                    None => {
-                        let text = if is_dropped { String::new() } else { Float(value).to_string() };
-                        let labels = groups.labels[group].with(label, &text);
-                        charge.grow(2 * labels.bytes())?;
-                        let place = *by_labels.entry(labels.clone()).or_insert(rows.len());
-                        if place == rows.len() {
-                            rows.push(Row::new(labels, self.filled(steps, ABSENT)?)?);
-                        }
-                        by_group_and_bits.insert((group, value.to_bits()), place);
-                        place
-                    }
+                let place = match by_group_and_bits.entry((group, value.to_bits())) {
+                    Entry::Occupied(known) => *known.get(),
+                    Entry::Vacant(new) => *new.insert(place_of(&mut rows, group, &Float(value))?),
                 };
-                let count = &mut rows[place].values[step];
-                *count = if is_present(*count) { *count + 1.0 } else { 1.0 };
+                add_one(&mut rows[place].values[step]);
+            }
+            for (step, histogram) in values.histograms() {
+                let place = place_of(&mut rows, group, &HistogramText(histogram))?;
+                add_one(&mut rows[place].values[step]);
             }
         }
         Ok(rows)

@@ -6,10 +6,12 @@ use foldhash::HashMap;
 
 use super::evaluation::Evaluation;
 use super::matching::{Calculation, Join, signature};
+use super::run::Reporter;
 use super::values::{ABSENT, Steps, Values, is_present};
 use super::vector::{Row, Vector};
 use crate::promql::LabelSet;
 use crate::promql::ast::{Binary, Type};
+use crate::promql::native::{Remarks, Sample};
 use crate::promql::operators::Operator;
 use crate::query::QueryError;
 
@@ -26,18 +28,18 @@ impl Evaluation<'_> {
             return self.set_operation(binary, steps).await;
         }
         let calculation = Calculation::of(binary);
-        let vector = match (binary.left.value_type, binary.right.value_type) {
+        let (vector, scalars, is_scalar_left) = match (binary.left.value_type, binary.right.value_type) {
             (Type::Scalar, _) => {
                 let left = self.scalar(&binary.left, steps).await?;
-                self.vector(&binary.right, steps).await?.map(move |step, own| calculation.apply(left[step], own, own))
+                (self.vector(&binary.right, steps).await?, left, true)
             }
             (_, Type::Scalar) => {
-                let vector = self.vector(&binary.left, steps).await?;
-                let right = self.scalar(&binary.right, steps).await?;
-                vector.map(move |step, own| calculation.apply(own, right[step], own))
+                (self.vector(&binary.left, steps).await?, self.scalar(&binary.right, steps).await?, false)
             }
             _ => return self.join(binary, steps).await,
         };
+        let operation = WithScalar { calculation, scalars, is_scalar_left, reporter: self.reporter(&binary.left) };
+        let vector = vector.then(move |_, values| operation.apply(values));
         if calculation.keeps_name() { Ok(vector) } else { vector.without_names().await }
     }
 
@@ -52,6 +54,7 @@ impl Evaluation<'_> {
         while let Some((index, values)) = stream.next().await? {
             join.add(&labels[index], &values)?;
         }
+        self.reporter(&binary.left).report_all(&join.remarks);
         Vector::of_merged_rows(join.into_rows(), &self.run)
     }
 
@@ -77,6 +80,39 @@ impl Evaluation<'_> {
     }
 }
 
+/// An operator and its scalar side.
+struct WithScalar {
+    calculation: Calculation,
+    scalars: Values,
+    is_scalar_left: bool,
+    reporter: Reporter,
+}
+
+impl WithScalar {
+    fn apply(&self, mut values: Values) -> Result<Values, QueryError> {
+        if self.calculation.is_for_histograms() || values.has_histograms() {
+            return self.apply_to_samples(values);
+        }
+        for (own, &scalar) in values.iter_mut().zip(self.scalars.iter()).filter(|(own, _)| is_present(**own)) {
+            let (left, right) = if self.is_scalar_left { (scalar, *own) } else { (*own, scalar) };
+            *own = self.calculation.apply(left, right, *own).unwrap_or(ABSENT);
+        }
+        Ok(values)
+    }
+
+    fn apply_to_samples(&self, mut values: Values) -> Result<Values, QueryError> {
+        let mut remarks = Remarks::default();
+        for (step, &scalar) in self.scalars.iter().enumerate() {
+            let Some(own) = &values.sample(step) else { continue };
+            let scalar = &Sample::Float(scalar);
+            let (left, right) = if self.is_scalar_left { (scalar, own) } else { (own, scalar) };
+            values.set(step, self.calculation.apply_to_samples(left, right, own, &mut remarks))?;
+        }
+        self.reporter.report_all(&remarks);
+        Ok(values)
+    }
+}
+
 /// The steps at which one side has any series of each signature.
 struct Presence<'a> {
     binary: &'a Binary,
@@ -98,6 +134,9 @@ impl Presence<'_> {
         for (step, value) in values.present() {
             any[step] = value;
         }
+        for (step, _) in values.histograms() {
+            any[step] = 1.0;
+        }
         Ok(())
     }
 
@@ -105,9 +144,9 @@ impl Presence<'_> {
     fn filter(&self, rows: &mut [Row], keeps_matched: bool) {
         for row in rows {
             let matching = self.by_signature.get(&signature(self.binary, &row.labels));
-            for (step, value) in row.values.iter_mut().enumerate() {
+            for step in 0..row.values.len() {
                 if matching.is_some_and(|other| is_present(other[step])) != keeps_matched {
-                    *value = ABSENT;
+                    row.values.clear(step);
                 }
             }
         }

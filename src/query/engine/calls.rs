@@ -44,7 +44,11 @@ impl Evaluation<'_> {
             Kind::LabelReplace => return self.label_replace(arguments, steps).await,
             Kind::Sort { is_descending } => return self.sort(call, &arguments[0], is_descending, steps).await,
             Kind::Vector => return self.unlabelled(self.scalar(&arguments[0], steps).await?),
-            Kind::OfNativeHistogram => return Ok(self.vector_of(Vec::new())),
+            Kind::OfNativeHistogram(property) => self.vector(&arguments[0], steps).await?.then(move |_, mut values| {
+                values.fill(ABSENT);
+                values.replace_histograms(|_, histogram| Some(property(histogram)));
+                Ok(values)
+            }),
             Kind::Pi | Kind::Scalar | Kind::Time => return Err(wrong_type(call)),
             Kind::Math(apply) => self.vector(&arguments[0], steps).await?.map(move |_, value| Some(apply(value))),
             Kind::Timestamp => self.timestamp(&arguments[0], steps).await?,
@@ -111,7 +115,7 @@ impl Evaluation<'_> {
         if let Node::Selector(selector) = &argument.without_parentheses().node {
             return self.instant_selector(selector, RangeFunction::CurrentTime, steps).await;
         }
-        Ok(self.vector(argument, steps).await?.map(move |step, _| Some(seconds(steps.time(step)))))
+        Ok(self.vector(argument, steps).await?.presence().map(move |step, _| Some(seconds(steps.time(step)))))
     }
 
     async fn clamp(&self, function: &Function, arguments: &[Expr], steps: Steps) -> Result<Vector, QueryError> {
@@ -128,7 +132,7 @@ impl Evaluation<'_> {
             _ => self.over_ranges(argument, RangeFunction::Present, None, steps).await?,
         };
         let mut absent = self.filled(steps, 1.0)?;
-        let (_, mut stream) = present.into_stream();
+        let (_, mut stream) = present.presence().into_stream();
         while let Some((_, values)) = stream.next().await? {
             for (step, _) in values.present() {
                 absent[step] = ABSENT;
@@ -137,7 +141,7 @@ impl Evaluation<'_> {
         Ok(self.vector_of(vec![Row::new(labels_of_absent(argument), absent)?]))
     }
 
-    /// NaN comes last in either direction.
+    /// NaN comes last in either direction, and histograms are left out.
     async fn sort(
         &self,
         call: &Expr,
@@ -148,10 +152,11 @@ impl Evaluation<'_> {
         if self.request.start < self.request.end {
             self.warn(call, "sort is ineffective for range queries since results are always ordered by labels");
         }
+        let floats = self.vector(argument, steps).await?.replace_histograms(|_| None);
         if steps.count > 1 {
-            return self.vector(argument, steps).await;
+            return Ok(floats);
         }
-        let mut rows = self.rows(argument, steps).await?;
+        let mut rows = floats.collect().await?;
         let rank = |row: &Row| if is_descending { row.values[0] } else { -row.values[0] };
         rows.sort_by(|a, b| nan_first(rank(b), rank(a)));
         Ok(self.vector_of(rows))

@@ -7,9 +7,10 @@ use futures_util::future::BoxFuture;
 use tokio::sync::Mutex;
 
 use super::Request;
-use super::run::Run;
-use super::values::{Steps, Values};
+use super::run::{Reporter, Run};
+use super::values::{Steps, Values, is_present};
 use super::vector::{Row, Vector};
+use crate::model::Histogram;
 use crate::promql::ast::{Expr, Node};
 use crate::promql::ranges::RangeFunction;
 use crate::promql::{Float, Position};
@@ -46,7 +47,7 @@ impl<'a> Evaluation<'a> {
             Node::Binary(binary) => Box::pin(self.vector_operation(binary, steps)),
             Node::Unary { is_negative: false, operand } => self.vector_by_kind(operand, steps),
             Node::Unary { is_negative: true, operand } => Box::pin(async move {
-                self.vector(operand, steps).await?.map(|_, value| Some(-value)).without_names().await
+                self.vector(operand, steps).await?.then(|_, values| negate(values)).without_names().await
             }),
             _ => Box::pin(async { Err(wrong_type(expression)) }),
         }
@@ -99,9 +100,24 @@ impl<'a> Evaluation<'a> {
         self.run.warnings.add(Warning::Promql(format!("{sentence} ({})", self.position(about))));
     }
 
+    pub fn reporter(&self, about: &Expr) -> Reporter {
+        Reporter { run: self.run.clone(), position: self.position(about).to_string() }
+    }
+
     pub fn position(&self, expression: &Expr) -> Position {
         Position::of(self.request.text, expression.offset)
     }
+}
+
+fn negate(mut values: Values) -> Result<Values, QueryError> {
+    for step in 0..values.len() {
+        if let Some(histogram) = values.histogram(step) {
+            values.set(step, Some(Histogram::clone(histogram).times(-1.0).into()))?;
+        } else if is_present(values[step]) {
+            values[step] = -values[step];
+        }
+    }
+    Ok(values)
 }
 
 /// The parser's check of types rules this out.

@@ -9,6 +9,7 @@ use super::vector::Row;
 use crate::model::{Budget, Charge};
 use crate::promql::LabelSet;
 use crate::promql::ast::{Binary, LabelFilter};
+use crate::promql::native::{self, Remarks, Sample};
 use crate::promql::operators::Operator;
 use crate::query::QueryError;
 
@@ -33,6 +34,7 @@ pub struct Join<'a> {
     steps: Steps,
     budget: &'a Budget,
     charge: Charge,
+    pub remarks: Remarks,
 }
 
 impl Calculation {
@@ -49,12 +51,33 @@ impl Calculation {
                 Some(u8::from(comparison.holds(left, right)).into())
             }
             Operator::Comparison(comparison) => comparison.holds(left, right).then_some(own),
-            Operator::And | Operator::Or | Operator::Unless => None,
+            Operator::Trim(_) | Operator::And | Operator::Or | Operator::Unless => None,
         }
     }
 
+    /// Like [`Self::apply`], where either side may be a histogram.
+    pub fn apply_to_samples(
+        self,
+        left: &Sample,
+        right: &Sample,
+        own: &Sample,
+        remarks: &mut Remarks,
+    ) -> Option<Sample> {
+        match (left, right, own) {
+            (&Sample::Float(left), &Sample::Float(right), &Sample::Float(own)) if !self.is_for_histograms() => {
+                self.apply(left, right, own).map(Sample::Float)
+            }
+            _ => native::operators::apply(self.operator, self.returns_bool, left, right, remarks),
+        }
+    }
+
+    /// Whether two floats call for a remark.
+    pub fn is_for_histograms(self) -> bool {
+        matches!(self.operator, Operator::Trim(_))
+    }
+
     pub fn keeps_name(self) -> bool {
-        matches!(self.operator, Operator::Comparison(_)) && !self.returns_bool
+        matches!(self.operator, Operator::Comparison(_) | Operator::Trim(_)) && !self.returns_bool
     }
 }
 
@@ -99,13 +122,14 @@ impl<'a> Join<'a> {
             steps,
             budget,
             charge,
+            remarks: Remarks::default(),
         })
     }
 
     /// Adds a series of the "many" side.
     pub fn add(&mut self, labels: &LabelSet, values: &Values) -> Result<(), QueryError> {
         // As in Prometheus, a clash is an error at any step at which both sides have a series, matching or not.
-        if let Some((_, cause)) = self.clashes.iter().find(|&(&step, _)| is_present(values[step])) {
+        if let Some((_, cause)) = self.clashes.iter().find(|&(&step, _)| values.has(step)) {
             return Err(QueryError::Execution(cause.clone()));
         }
         let calculation = Calculation::of(self.binary);
@@ -120,17 +144,26 @@ impl<'a> Join<'a> {
             }
             let is_matched = self.matched.entry(match_labels).or_insert_with(|| vec![false; self.steps.count]);
             let mut results = Values::filled(self.steps, ABSENT, self.budget)?;
-            for (step, value) in values.present().filter(|&(step, _)| is_present(one.values[step])) {
-                if std::mem::replace(&mut is_matched[step], true) {
-                    return Err(multiple_matches(&signature, is_grouped));
+            let mut mark = |step: usize| match std::mem::replace(&mut is_matched[step], true) {
+                true => Err(multiple_matches(&signature, is_grouped)),
+                false => Ok(()),
+            };
+            let (left, right) = if self.is_left_many { (values, &one.values) } else { (&one.values, values) };
+            if calculation.is_for_histograms() || left.has_histograms() || right.has_histograms() {
+                for step in 0..self.steps.count {
+                    let Some((left, right)) = left.sample(step).zip(right.sample(step)) else { continue };
+                    mark(step)?;
+                    results.set(step, calculation.apply_to_samples(&left, &right, &left, &mut self.remarks))?;
                 }
-                let (left, right) =
-                    if self.is_left_many { (value, one.values[step]) } else { (one.values[step], value) };
-                results[step] = calculation.apply(left, right, left).unwrap_or(ABSENT);
+            } else {
+                for (step, left) in left.present().filter(|&(step, _)| is_present(right[step])) {
+                    mark(step)?;
+                    results[step] = calculation.apply(left, right[step], left).unwrap_or(ABSENT);
+                }
             }
             // Series that take turns on the "one" side, as after each restart, mostly continue the same row.
             match self.rows[earlier_rows..].last_mut().filter(|row| row.labels == result_labels) {
-                Some(row) => results.present().for_each(|(step, value)| row.values[step] = value),
+                Some(row) => _ = row.values.merge(&results)?,
                 None if results.has_any() => self.rows.push(Row::new(result_labels, results)?),
                 None => {}
             }
@@ -154,7 +187,7 @@ fn result_labels(binary: &Binary, many: &LabelSet, one: &LabelSet) -> LabelSet {
 }
 
 fn clash(signature: &LabelSet, rows: &[Row], step: usize, is_left_many: bool) -> Option<String> {
-    let mut present = rows.iter().filter(|row| is_present(row.values[step])).map(|row| &row.labels);
+    let mut present = rows.iter().filter(|row| row.values.has(step)).map(|row| &row.labels);
     let [first, second] = [present.next()?, present.next()?];
     let side = if is_left_many { "right" } else { "left" };
     Some(format!(

@@ -9,6 +9,7 @@ mod binary;
 mod calls;
 mod evaluation;
 mod histogram;
+mod histogram_sums;
 mod matching;
 mod ranking;
 mod relabel;

@@ -1,11 +1,14 @@
 //! What all the tasks of one query share.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::model::Budget;
+use crate::promql::native::{Remark, Remarks};
+use crate::query::warnings::Warning;
 use crate::query::{QueryError, Warnings};
 
 const MAX_INFOS: usize = 10;
@@ -15,6 +18,28 @@ pub struct Run {
     pub warnings: Warnings,
     infos: Mutex<BTreeSet<String>>,
     stop: CancellationToken,
+}
+
+/// Turns remarks on one expression into warnings and infos.
+pub struct Reporter {
+    pub run: Arc<Run>,
+    /// Where the expression is in the query.
+    pub position: String,
+}
+
+impl Reporter {
+    pub fn report(&self, remark: Remark) {
+        let sentence = format!("{} ({})", remark.sentence(), self.position);
+        if remark.is_warning() {
+            self.run.warnings.add(Warning::Promql(sentence))
+        } else {
+            self.run.add_info(&sentence)
+        }
+    }
+
+    pub fn report_all(&self, remarks: &Remarks) {
+        remarks.iter().for_each(|remark| self.report(remark));
+    }
 }
 
 impl Run {

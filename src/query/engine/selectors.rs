@@ -6,14 +6,16 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::evaluation::{Evaluation, wrong_type};
-use super::run::Run;
+use super::run::{Reporter, Run};
 use super::values::{ABSENT, Steps, Values};
 use super::vector::Vector;
+use crate::model::histogram::ResetHint;
 use crate::model::time::{DAY, MILLISECOND};
-use crate::model::{Floats, excerpt, time};
+use crate::model::{Budget, Floats, Histogram, OverBudget, excerpt, time};
 use crate::promql::LabelSet;
 use crate::promql::ast::{At, Expr, Node, Selector, Shift};
 use crate::promql::duration::QueryTimes;
+use crate::promql::native::ranges::MixedSweep;
 use crate::promql::ranges::{RangeFunction, Step, Sweep};
 use crate::promql::samples::{Samples, is_stale};
 use crate::query::QueryError;
@@ -48,6 +50,8 @@ struct Reducer {
     ranges: Ranges,
     parameter: Option<Values>,
     run: Arc<Run>,
+    /// `None` for an instant selector, which calls for no remarks.
+    reporter: Option<Reporter>,
 }
 
 impl Ranges {
@@ -66,7 +70,11 @@ impl Evaluation<'_> {
         steps: Steps,
     ) -> Result<Vector, QueryError> {
         let ranges = self.ranges(&selector.shift, self.request.lookback, steps)?;
-        self.reduce_stored(selector, Reducer { function, ranges, parameter: None, run: self.run.clone() }).await
+        self.reduce_stored(
+            selector,
+            Reducer { function, ranges, parameter: None, run: self.run.clone(), reporter: None },
+        )
+        .await
     }
 
     /// Applies `function` to a range selector or a subquery. The series keep their names.
@@ -78,14 +86,14 @@ impl Evaluation<'_> {
         steps: Steps,
     ) -> Result<Vector, QueryError> {
         let (ranged, ranges) = self.range_argument(argument, steps)?;
-        let reducer = Reducer { function, ranges, parameter, run: self.run.clone() };
+        let reporter = Some(self.reporter(argument));
+        let reducer = Reducer { function, ranges, parameter, run: self.run.clone(), reporter };
         let vector = match ranged {
             Ranged::Selector(selector) => self.reduce_stored(selector, reducer).await?,
-            Ranged::Subquery(inner, inner_steps) => self.vector(inner, inner_steps).await?.then(move |_, values| {
-                let mut floats = Floats::new(&reducer.run.budget);
-                values.present().try_for_each(|(step, value)| floats.push(inner_steps.time(step), value))?;
-                reducer.reduce(Samples::of(floats))
-            }),
+            Ranged::Subquery(inner, inner_steps) => self
+                .vector(inner, inner_steps)
+                .await?
+                .then(move |_, values| reducer.reduce(samples_of_subquery(&values, inner_steps, &reducer.run.budget)?)),
         };
         if function.is_for_counters() { self.hint_at_gauges(argument, vector) } else { Ok(vector) }
     }
@@ -126,7 +134,11 @@ impl Evaluation<'_> {
             {
                 floats.push(time, value)?;
             }
+            for (time, histogram) in samples.floats.histograms().iter().filter(|(time, _)| span.contains(time)) {
+                floats.attach_histogram(*time, histogram.clone())?;
+            }
             warn_if_approximate(&self.run, samples.rollups.iter().map(|rollup| rollup.step).max());
+            warn_if_approximate(&self.run, samples.histogram_rollups.iter().map(|rollup| rollup.step).max());
             if !floats.is_empty() {
                 all.push((labels, floats));
             }
@@ -175,7 +187,7 @@ impl Evaluation<'_> {
         QueryTimes { step: self.request.step.unwrap_or(0), range: self.request.end - self.request.start }
     }
 
-    /// Adds an info for each name that has a value, and does not end as a counter's does.
+    /// Adds an info for each name that has a float, and does not end as a counter's does.
     fn hint_at_gauges(&self, argument: &Expr, vector: Vector) -> Result<Vector, QueryError> {
         let position = self.position(argument);
         let hint = |name: &str| {
@@ -194,7 +206,7 @@ impl Evaluation<'_> {
         let run = self.run.clone();
         Ok(vector.then(move |index, values| {
             let _held = &charge;
-            if let Some(hint) = hints[index].as_ref().filter(|_| values.has_any()) {
+            if let Some(hint) = hints[index].as_ref().filter(|_| values.has_floats()) {
                 run.add_info(hint);
             }
             Ok(values)
@@ -218,18 +230,33 @@ impl Reducer {
     }
 
     fn reduce(&self, mut samples: Samples) -> Result<Values, QueryError> {
-        let Ranges { steps, ends, width } = self.ranges;
+        let Ranges { steps, ends, .. } = self.ranges;
         if !self.function.sees_staleness() {
             samples.floats.remove(is_stale);
         }
+        let has_histograms = !samples.floats.histograms().is_empty();
+        let values = if has_histograms { self.reduce_mixed(&samples)? } else { self.reduce_floats(&samples)? };
+        if self.function.sees_staleness() && !samples.stale_windows.is_empty() {
+            let unsure = (0..steps.count).filter_map(|index| samples.stale_window_around(ends.time(index)));
+            warn_if_approximate(&self.run, unsure.max());
+        }
+        Ok(values)
+    }
+
+    #[inline]
+    fn step(&self, index: usize) -> Step {
+        let parameter = self.parameter.as_ref().map_or(0.0, |parameter| parameter[index]);
+        Step { time: self.ranges.steps.time(index), end: self.ranges.ends.time(index), parameter }
+    }
+
+    fn reduce_floats(&self, samples: &Samples) -> Result<Values, QueryError> {
+        let Ranges { steps, ends, width } = self.ranges;
         let mut values = Values::filled(steps, ABSENT, &self.run.budget)?;
-        let mut sweep = Sweep::new(self.function, width, &samples);
+        let mut sweep = Sweep::new(self.function, width, samples);
         let is_same_at_all_steps = ends.length == 0 && self.parameter.is_none();
         let mut samples_since_check = 0;
         for index in 0..steps.count {
-            let parameter = self.parameter.as_ref().map_or(0.0, |parameter| parameter[index]);
-            values[index] =
-                sweep.value(Step { time: steps.time(index), end: ends.time(index), parameter }).unwrap_or(ABSENT);
+            values[index] = sweep.value(self.step(index)).unwrap_or(ABSENT);
             if is_same_at_all_steps {
                 let value = values[0];
                 values.fill(value);
@@ -242,12 +269,37 @@ impl Reducer {
             }
         }
         warn_if_approximate(&self.run, sweep.approximated_by);
-        if self.function.sees_staleness() && !samples.stale_windows.is_empty() {
-            let unsure = (0..steps.count).filter_map(|index| samples.stale_window_around(ends.time(index)));
-            warn_if_approximate(&self.run, unsure.max());
+        Ok(values)
+    }
+
+    fn reduce_mixed(&self, samples: &Samples) -> Result<Values, QueryError> {
+        let Ranges { steps, width, .. } = self.ranges;
+        let mut values = Values::filled(steps, ABSENT, &self.run.budget)?;
+        let mut sweep = MixedSweep::new(self.function, width, samples);
+        for index in 0..steps.count {
+            self.run.check()?;
+            values.set(index, sweep.value(self.step(index)))?;
+        }
+        warn_if_approximate(&self.run, sweep.approximated_by());
+        if let Some(reporter) = &self.reporter {
+            reporter.report_all(&sweep.remarks);
         }
         Ok(values)
     }
+}
+
+fn samples_of_subquery(values: &Values, steps: Steps, budget: &Budget) -> Result<Samples, OverBudget> {
+    let mut floats = Floats::new(budget);
+    values.present().try_for_each(|(step, value)| floats.push(steps.time(step), value))?;
+    for (step, histogram) in values.histograms() {
+        // Several steps may see one sample, and its reset must not count at each of them.
+        let histogram = match histogram.hint {
+            ResetHint::Reset => Arc::new(Histogram { hint: ResetHint::Unknown, ..Histogram::clone(histogram) }),
+            _ => histogram.clone(),
+        };
+        floats.attach_histogram(steps.time(step), histogram)?;
+    }
+    Ok(Samples::of(floats))
 }
 
 fn greatest_common_divisor(one: i64, other: i64) -> i64 {

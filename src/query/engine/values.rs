@@ -1,10 +1,12 @@
 //! The steps of a query, and a value for each of them.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
-use crate::model::{Budget, Charge, OverBudget, STALE_BITS};
+use crate::model::{Budget, Charge, Histogram, OverBudget, STALE_BITS};
+use crate::promql::native::Sample;
 
-/// Stands for a step at which a series has no value. No arithmetic gives this NaN.
+/// Stands for a step at which a series has no float. No arithmetic gives this NaN.
 pub const ABSENT: f64 = f64::from_bits(STALE_BITS);
 
 #[inline]
@@ -35,16 +37,18 @@ impl Steps {
     }
 }
 
-/// A float for each step.
+/// A float for each step, as which it can be indexed. A step whose float is [`ABSENT`] may have a histogram instead.
 pub struct Values {
     floats: Vec<f64>,
+    /// Empty until a step gets a histogram.
+    histograms: Vec<Option<Arc<Histogram>>>,
     pub charge: Charge,
 }
 
 impl Values {
     pub fn filled(steps: Steps, value: f64, budget: &Budget) -> Result<Self, OverBudget> {
         let charge = budget.charge(steps.count.saturating_mul(size_of::<f64>()).saturating_add(size_of::<Self>()))?;
-        Ok(Self { floats: vec![value; steps.count], charge })
+        Ok(Self { floats: vec![value; steps.count], histograms: Vec::new(), charge })
     }
 
     pub fn from_fn(steps: Steps, budget: &Budget, value_at: impl Fn(usize) -> f64) -> Result<Self, OverBudget> {
@@ -56,10 +60,88 @@ impl Values {
     }
 
     pub fn has_any(&self) -> bool {
+        self.has_floats() || self.has_histograms()
+    }
+
+    pub fn has_floats(&self) -> bool {
         self.iter().any(|&value| is_present(value))
     }
 
-    /// Each step's index and value, where there is one.
+    #[inline]
+    pub fn has_histograms(&self) -> bool {
+        self.histograms.iter().any(Option::is_some)
+    }
+
+    /// Whether the step has a float or a histogram.
+    #[inline]
+    pub fn has(&self, step: usize) -> bool {
+        is_present(self[step]) || self.histogram(step).is_some()
+    }
+
+    #[inline]
+    pub fn histogram(&self, step: usize) -> Option<&Arc<Histogram>> {
+        self.histograms.get(step)?.as_ref()
+    }
+
+    /// Each step's index and histogram, where there is one.
+    pub fn histograms(&self) -> impl Iterator<Item = (usize, &Arc<Histogram>)> {
+        self.histograms.iter().enumerate().filter_map(|(step, histogram)| Some((step, histogram.as_ref()?)))
+    }
+
+    pub fn sample(&self, step: usize) -> Option<Sample> {
+        match self.histogram(step) {
+            Some(histogram) => Some(Sample::Histogram(histogram.clone())),
+            None => is_present(self[step]).then(|| Sample::Float(self[step])),
+        }
+    }
+
+    pub fn set(&mut self, step: usize, sample: Option<Sample>) -> Result<(), OverBudget> {
+        let replaced_bytes = self.histogram(step).map_or(0, |replaced| replaced.bytes());
+        self.clear(step);
+        match sample {
+            Some(Sample::Float(float)) => self[step] = float,
+            Some(Sample::Histogram(histogram)) => {
+                if self.histograms.is_empty() {
+                    self.charge.grow(self.len() * size_of::<Option<Arc<Histogram>>>())?;
+                    self.histograms.resize(self.floats.len(), None);
+                }
+                self.charge.grow(histogram.bytes().saturating_sub(replaced_bytes))?;
+                self.histograms[step] = Some(histogram);
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn clear(&mut self, step: usize) {
+        self[step] = ABSENT;
+        if let Some(histogram) = self.histograms.get_mut(step) {
+            *histogram = None;
+        }
+    }
+
+    /// Puts a float, or nothing, in the place of each histogram, and gives back the histograms' memory.
+    pub fn replace_histograms(&mut self, mut float_for: impl FnMut(usize, &Histogram) -> Option<f64>) {
+        for (step, histogram) in std::mem::take(&mut self.histograms).into_iter().enumerate() {
+            if let Some(histogram) = histogram {
+                self[step] = float_for(step, &histogram).unwrap_or(ABSENT);
+                self.charge.shrink(histogram.bytes());
+            }
+        }
+    }
+
+    /// Takes the values of `other`. Returns false if both have one at some step.
+    pub fn merge(&mut self, other: &Self) -> Result<bool, OverBudget> {
+        let mut take_turns = true;
+        for step in (0..other.len()).filter(|&step| other.has(step)) {
+            take_turns &= !self.has(step);
+            self.set(step, other.sample(step))?;
+        }
+        Ok(take_turns)
+    }
+
+    /// Each step's index and float, where there is one.
     #[inline]
     pub fn present(&self) -> impl Iterator<Item = (usize, f64)> {
         self.iter().copied().enumerate().filter(|&(_, value)| is_present(value))

@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::run::Run;
 use super::values::{ABSENT, Values, is_present};
-use crate::model::{Charge, OverBudget};
+use crate::model::{Charge, Histogram, OverBudget};
 use crate::promql::LabelSet;
 use crate::promql::samples::Samples;
 use crate::query::QueryError;
@@ -24,6 +24,8 @@ const BATCHES_AT_ONCE: usize = 8;
 const DAYS_AT_ONCE: usize = 180;
 const MAX_SERIES_PER_BATCH: usize = 64;
 const MAX_VALUES_PER_BATCH: usize = 64 * 1024;
+/// Histograms can take a batch past this. It then ends early, and the later ones are made shorter.
+const MAX_BYTES_PER_BATCH: usize = 2 << 20;
 
 /// Turns a series' samples into its values.
 pub type Reduce = Box<dyn Fn(Samples) -> Result<Values, QueryError> + Send + Sync>;
@@ -76,7 +78,14 @@ pub struct Stream {
 struct Batches {
     work: Arc<Work>,
     unstarted: Range<usize>,
-    running: VecDeque<AbortOnDropHandle<Result<Computed, QueryError>>>,
+    series_per_batch: usize,
+    running: VecDeque<AbortOnDropHandle<Result<Batch, QueryError>>>,
+}
+
+struct Batch {
+    computed: Computed,
+    /// The indexes that it had no room for.
+    left_out: Range<usize>,
 }
 
 struct Work {
@@ -132,11 +141,9 @@ impl Vector {
                 merged.push(row);
                 continue;
             };
-            for (step, value) in row.values.present() {
-                if is_present(std::mem::replace(&mut earlier.values[step], value)) {
-                    let cause = format!("vector cannot contain metrics with the same labelset {}", row.labels);
-                    return Err(QueryError::Execution(cause));
-                }
+            if !earlier.values.merge(&row.values)? {
+                let cause = format!("vector cannot contain metrics with the same labelset {}", row.labels);
+                return Err(QueryError::Execution(cause));
             }
         }
         Ok(Self::of_rows(merged, run))
@@ -151,14 +158,29 @@ impl Vector {
         self
     }
 
-    /// `change` is given a step's index and its value. If it returns `None`, the step is left without a value.
+    /// `change` is given a step's index and its float. If it returns `None`, the step is left without a value, as is
+    /// any step that has a histogram.
     pub fn map(self, change: impl Fn(usize, f64) -> Option<f64> + Send + Sync + 'static) -> Self {
         self.then(move |_, mut values| {
             for (step, value) in values.iter_mut().enumerate().filter(|(_, value)| is_present(**value)) {
                 *value = change(step, *value).unwrap_or(ABSENT);
             }
+            values.replace_histograms(|_, _| None);
             Ok(values)
         })
+    }
+
+    /// Puts `float_for` each histogram in its place.
+    pub fn replace_histograms(self, float_for: impl Fn(&Histogram) -> Option<f64> + Send + Sync + 'static) -> Self {
+        self.then(move |_, mut values| {
+            values.replace_histograms(|_, histogram| float_for(histogram));
+            Ok(values)
+        })
+    }
+
+    /// For a use that asks only whether a step has a value.
+    pub fn presence(self) -> Self {
+        self.replace_histograms(|_| Some(1.0))
     }
 
     pub async fn without_names(self) -> Result<Self, QueryError> {
@@ -197,8 +219,13 @@ impl Vector {
         let (ready, stages, batches) = match source {
             Source::Computed(values) => (values.into_iter().enumerate().collect(), stages, None),
             Source::Stored(stored) => {
+                let series_per_batch = stored.series_per_batch;
                 let work = Arc::new(Work { stored, stages, run: run.clone() });
-                (Vec::new(), Vec::new(), Some(Batches { work, unstarted: 0..labels.len(), running: VecDeque::new() }))
+                (
+                    Vec::new(),
+                    Vec::new(),
+                    Some(Batches { work, unstarted: 0..labels.len(), series_per_batch, running: VecDeque::new() }),
+                )
             }
         };
         let ready = ready.into_iter();
@@ -229,30 +256,42 @@ impl Batches {
     async fn next(&mut self) -> Result<Option<Computed>, QueryError> {
         if self.unstarted == (0..1) {
             // A task of its own would cost more than one series does.
-            return Box::pin(self.work.clone().compute(std::mem::take(&mut self.unstarted))).await.map(Some);
+            return Box::pin(self.work.clone().compute(std::mem::take(&mut self.unstarted)))
+                .await
+                .map(|batch| Some(batch.computed));
         }
         while self.running.len() < self.work.stored.batches_at_once && !self.unstarted.is_empty() {
             let Range { start, end } = self.unstarted;
-            self.unstarted.start = end.min(start + self.work.stored.series_per_batch);
+            self.unstarted.start = end.min(start + self.series_per_batch);
             let batch = self.work.clone().compute(start..self.unstarted.start);
             self.running.push_back(AbortOnDropHandle::new(tokio::spawn(batch)));
         }
         let Some(oldest) = self.running.pop_front() else { return Ok(None) };
-        oldest.await.map_err(|cause| QueryError::Crashed(cause.to_string()))?.map(Some)
+        let Batch { computed, left_out } = oldest.await.map_err(|cause| QueryError::Crashed(cause.to_string()))??;
+        if !left_out.is_empty() {
+            self.series_per_batch = self.series_per_batch.min(computed.len());
+            self.running.push_front(AbortOnDropHandle::new(tokio::spawn(self.work.clone().compute(left_out))));
+        }
+        Ok(Some(computed))
     }
 }
 
 impl Work {
-    async fn compute(self: Arc<Self>, indexes: Range<usize>) -> Result<Computed, QueryError> {
+    async fn compute(self: Arc<Self>, mut indexes: Range<usize>) -> Result<Batch, QueryError> {
         let Stored { scan, columns, range, need, reduce, .. } = &*self.stored;
         let mut batch = Vec::with_capacity(indexes.len());
-        for index in indexes {
+        let mut bytes = 0;
+        while bytes < MAX_BYTES_PER_BATCH
+            && let Some(index) = indexes.next()
+        {
             let (samples, _charge) = column_reader::read(scan, &columns[index], range, *need, &self.run.budget).await?;
             if !samples.floats.is_empty() {
-                batch.push((index, apply(&self.stages, index, reduce(samples)?, &self.run)?));
+                let values = apply(&self.stages, index, reduce(samples)?, &self.run)?;
+                bytes += values.charge.bytes();
+                batch.push((index, values));
             }
         }
-        Ok(batch)
+        Ok(Batch { computed: batch, left_out: indexes })
     }
 }
 

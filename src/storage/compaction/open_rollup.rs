@@ -134,7 +134,9 @@ async fn summarize(
 
 /// Drops fields until the windows fit, but keeps at least one. Returns the first that it dropped.
 fn drop_last_fields(fields: &mut FieldWindows) -> Option<String> {
-    let count = |of_steps: &Vec<Vec<Window>>| of_steps.iter().map(Vec::len).sum::<usize>();
+    // A window with histograms counts as several.
+    let weight = |(_, summary): &Window| 1 + summary.heap_bytes() / size_of::<Window>();
+    let count = |of_steps: &Vec<Vec<Window>>| of_steps.iter().flatten().map(weight).sum::<usize>();
     let mut windows: usize = fields.values().map(count).sum();
     let mut first_dropped = None;
     while windows > MAX_WINDOWS && fields.len() > 1 {

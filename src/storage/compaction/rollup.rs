@@ -13,6 +13,8 @@ use crate::storage::segments::{Change, InRedis, Manifest, PageCache, ReadError, 
 
 /// A column with more samples than this in a day is always kept as windows.
 const MAX_KEPT_SAMPLES: usize = 100_000;
+/// So is one whose histograms take more memory than this.
+const MAX_KEPT_HISTOGRAM_BYTES: usize = 32 << 20;
 
 pub async fn roll_up(
     change: &Change<'_>,
@@ -71,6 +73,7 @@ async fn from_samples(
         let mut merged = MergedCells::new(&union.readers, raw);
         cells.clear();
         let mut added = 0;
+        let mut heap_bytes = 0;
         while merged.add_next(&mut cells).await? {
             for (windows, &step) in windows.iter_mut().zip(&steps) {
                 add_cells(windows, &cells[added..], step);
@@ -79,7 +82,8 @@ async fn from_samples(
             for (_, value) in cells[added..].iter_mut().filter(|(_, value)| value.text().is_some()) {
                 *value = Value::Str("".into());
             }
-            may_keep &= cells.len() <= MAX_KEPT_SAMPLES;
+            heap_bytes += cells[added..].iter().map(|(_, value)| value.heap_bytes()).sum::<usize>();
+            may_keep &= cells.len() <= MAX_KEPT_SAMPLES && heap_bytes <= MAX_KEPT_HISTOGRAM_BYTES;
             if !may_keep {
                 cells.clear();
             }

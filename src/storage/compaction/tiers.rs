@@ -78,7 +78,7 @@ impl<'a> TierWriters<'a> {
             let step = work.tier.step;
             let mut windows = Vec::new();
             match work.source {
-                Some(finer) => add_summaries(&mut windows, done[finer].iter().copied(), step),
+                Some(finer) => add_summaries(&mut windows, done[finer].iter().cloned(), step),
                 None => windows = from_raw.next().unwrap_or_default(),
             }
             let stored =

@@ -156,8 +156,11 @@ impl<S: Source> SegmentReader<S> {
             times.partition_point(|time| time < range.start())..times.partition_point(|time| time <= range.end());
         if !wanted.is_empty() {
             let item = self.item(&self.directory.values, place.values).await?;
-            let values = chunk::decode_floats(&item, times.len()).map_err(|damage| self.damaged(damage))?;
-            out.extend_rising(&times[wanted.clone()], &values[wanted]).map_err(StoreError::from)?;
+            let column = chunk::decode_floats(&item, times.len()).map_err(|damage| self.damaged(damage))?;
+            out.extend_rising(&times[wanted.clone()], &column.floats[wanted.clone()]).map_err(StoreError::from)?;
+            for (index, histogram) in column.histograms.into_iter().filter(|(index, _)| wanted.contains(index)) {
+                out.attach_histogram(times[index], histogram).map_err(StoreError::from)?;
+            }
         }
         Ok(())
     }

@@ -29,6 +29,19 @@ fn assert_reply(reply: Reply, expected: &[u8]) {
 }
 
 #[test]
+fn histograms_come_back_as_they_were_sent() {
+    let (_store, daemon) = rig::start(&[]);
+    let time = recent();
+    let double = |key: u8, value: f64| [&[key][..], &value.to_le_bytes()].concat();
+    let totals = [number(1, 6), double(0x19, 2.5), number(4, 6), double(0x29, 0.001), number(6, 1)].concat();
+    let spans = [(3, 2), (4, 1)].map(|(offset, length)| nested(11, [number(1, offset), number(2, length)].concat()));
+    let histogram = [totals, spans.concat(), nested(12, [4, 1, 2]), number(14, 3), number(15, time / MILLISECOND)];
+    let both = [series(&[("__name__", "wait")], &[(time - SECOND, 1.0)]), nested(4, histogram.concat())].concat();
+    post(&daemon, "/api/v1/write", nested(1, &both)).is(204);
+    assert_reply(read(&daemon, &query(time - HOUR, time, &[("__name__", "=", "wait")])), &nested(1, nested(1, both)));
+}
+
+#[test]
 fn every_kind_of_matcher_works_on_names_as_prometheus_sees_them() {
     let (_store, daemon) = rig::start(&[]);
     let time = recent();

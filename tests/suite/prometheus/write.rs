@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use crate::rig::protobuf::{nested, number, post, sample, series, snappy, varint};
-use crate::rig::{self, DAY, Daemon, Point, Reply, SECOND, recent};
+use crate::rig::{self, DAY, Daemon, MILLISECOND, Point, Reply, SECOND, recent};
 
 const PATH: &str = "/api/v1/write";
 const VERSION_2: (&str, &str) = ("content-type", "application/x-protobuf;proto=io.prometheus.write.v2.Request");
@@ -47,11 +47,11 @@ fn history_is_refused_rather_than_moved() {
 }
 
 #[test]
-fn what_is_not_stored_is_counted() {
+fn exemplars_are_counted() {
     let (_store, daemon) = rig::start(&[]);
-    let extras = [nested(3, ""), nested(4, ""), nested(4, "")].concat();
+    let extras = nested(3, "");
     post(&daemon, PATH, nested(1, [series(&[("__name__", "m")], &[(recent(), 1.0)]), extras].concat())).is(204);
-    assert_eq!((daemon.points("m").len(), daemon.refused("remote_write", "unsupported")), (1, 2));
+    assert_eq!(daemon.points("m").len(), 1);
     assert_eq!(daemon.metric("exemplars_dropped_total", &[]), 1.0);
 }
 
@@ -71,6 +71,16 @@ fn version_2_is_answered_with_counts() {
     }
     let point = |time, value: f64| Point::new("m", json!({"job": "node"}), time, json!({"value": value}));
     assert_eq!(daemon.points("m"), [point(time, 1.5), point(time + SECOND, 2.5)]);
+
+    // One histogram is empty, one marks the end of the series, and one counts an observation that it lacks.
+    let stale_sum = [&[0x19][..], &0x7ff0_0000_0000_0002_u64.to_le_bytes()].concat();
+    let at = |seconds: i64| number(15, (time + seconds * SECOND) / MILLISECOND);
+    let histograms = [at(2), [stale_sum, at(3)].concat(), [number(1, 1), at(4)].concat()];
+    let reply = daemon.request("POST", PATH, &[VERSION_2], body(histograms.map(|own| nested(3, own)).concat()));
+    let reply = reply.fails_with(400, &["sample 5", "buckets hold 0"]);
+    let written = |kind| reply.header(&format!("x-prometheus-remote-write-{kind}-written")).unwrap();
+    assert_eq!(["samples", "histograms"].map(written), ["2", "2"]);
+    assert_eq!(daemon.points("m").len(), 4);
 
     daemon.post(PATH, body(vec![])).fails_with(400, &["2.0", "Content-Type"]);
     let unknown = ("content-type", "application/x-protobuf;proto=io.prometheus.write.v3.Request");

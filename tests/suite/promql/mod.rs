@@ -3,6 +3,7 @@
 mod api;
 mod commands;
 mod grafana;
+mod histograms;
 mod language;
 mod latest;
 mod limits;

@@ -1,0 +1,36 @@
+//! An exponential histogram's data point, as a native histogram.
+
+use super::field;
+use crate::model::histogram::{Histogram, IndexedCount, ResetHint};
+use crate::model::wire::Damaged;
+use crate::protocol::native_histogram::{ReadError, signed, varints};
+use crate::protocol::protobuf::{self, Fields};
+
+/// A delta has only the observations since the one before, so it is a gauge.
+pub fn read(point: Fields, is_delta: bool) -> Result<Histogram, ReadError> {
+    let bits = |number| point.number(number).unwrap_or(0);
+    Ok(Histogram {
+        schema: signed(point, field::point::SCALE)?,
+        hint: if is_delta { ResetHint::Gauge } else { ResetHint::Unknown },
+        is_integer: true,
+        count: bits(field::point::COUNT) as f64,
+        sum: f64::from_bits(bits(field::point::SUM)),
+        zero_threshold: f64::from_bits(bits(field::point::ZERO_THRESHOLD)),
+        zero_count: bits(field::point::ZERO_COUNT) as f64,
+        positive: read_side(point.single(field::point::POSITIVE))?,
+        negative: read_side(point.single(field::point::NEGATIVE))?,
+        bounds: Vec::new(),
+    })
+}
+
+fn read_side(side: &[u8]) -> Result<Vec<IndexedCount>, ReadError> {
+    protobuf::check(side)?;
+    let offset = signed(Fields(side), field::buckets::OFFSET)?;
+    let mut buckets = Vec::new();
+    // OpenTelemetry numbers a bucket by its lower bound, and Prometheus by its upper one.
+    for (place, count) in (1..).zip(varints(Fields(side), field::buckets::COUNTS)?) {
+        let index = offset.checked_add(place).ok_or(Damaged("a bucket's index is out of range"))?;
+        buckets.push((index, count as f64));
+    }
+    Ok(buckets)
+}
