@@ -1,4 +1,4 @@
-//! What an operator does to a whole store: inspect and repair it, delete from it, convert it, and estimate its size.
+//! What an operator does to a whole store: inspect and repair it, convert it, and estimate its size.
 
 pub mod capacity;
 pub mod footprint;
@@ -6,4 +6,4 @@ mod inspect;
 pub mod migrate;
 mod peers;
 
-pub use inspect::{Inspector, Offenders, Persistence, Purged, Repaired, Server, Survey};
+pub use inspect::{Inspector, Offenders, Persistence, Repaired, Server, Survey};

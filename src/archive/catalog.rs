@@ -36,6 +36,8 @@ pub struct Catalog {
     pub(super) notes: Vec<OutdatedNote>,
     /// Whether an upload of rollups or of the marker has not ended.
     pub has_uploads: bool,
+    /// The archive's policy and the time, if that has retention rules.
+    with_rules: Option<(Policy, i64)>,
 }
 
 pub struct RollupFile {
@@ -83,8 +85,15 @@ impl Archive {
             files,
             current,
             notes: listed.iter().filter_map(|meta| OutdatedNote::parse(meta.location.filename()?)).collect(),
+            with_rules: retention.filter(|policy| policy.has_rules()).map(|policy| (policy.clone(), now)),
             has_uploads: listed.iter().chain(&root.objects).any(|meta| is_upload(&meta.location)),
         })
+    }
+
+    /// The steps of all its files of rollups.
+    pub async fn steps(&self) -> Result<BTreeSet<i64>, ArchiveError> {
+        let listed = self.list_rollups().await?;
+        Ok(listed.iter().filter_map(|meta| Some(RollupName::parse(meta.location.filename()?)?.step)).collect())
     }
 
     /// Lists until nothing new turns up, because one listing can miss both a file and the one that replaces it.
@@ -124,6 +133,13 @@ impl Catalog {
 
     pub fn file_of(&self, day: Bucket, step: i64) -> Option<&Arc<RollupFile>> {
         self.current.get(&(day, step))
+    }
+
+    /// False if a retention rule has ended the series' part of a current file.
+    pub fn keeps(&self, series: &str, step: i64, day: Bucket) -> bool {
+        self.with_rules
+            .as_ref()
+            .is_none_or(|(policy, now)| lifetime::keeps_tier(&policy.of_series(series), step, day, *now))
     }
 
     /// Whether the day's raw points may have changed since its rollups were made.

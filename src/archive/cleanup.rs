@@ -1,5 +1,8 @@
 //! Removes what the archive no longer needs. Only the holder of the lease may do any of this.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
 use super::backend::WriteClient;
 use super::catalog::Catalog;
 use super::files::parts_among;
@@ -32,21 +35,26 @@ impl Catalog {
     ///
     /// A replacement that is older than `verified_from` is checked first, since its writer may have died before that.
     pub async fn remove_unused(&self, verified_from: u64) -> Result<u64, ArchiveError> {
-        let mut verified = Vec::new();
+        let mut checks = BTreeMap::new();
         let mut removed = 0;
         for file in self.files.iter().filter(|file| file.current.is_empty()) {
-            for replacement in file.name.days.iter().filter_map(|day| self.file_of(day, file.name.step)) {
-                if replacement.name.generation < verified_from && !verified.contains(&replacement.id) {
-                    self.archive.verify_rollups(replacement).await?;
-                    verified.push(replacement.id);
-                }
+            let replacements = file.name.days.iter().filter_map(|day| self.file_of(day, file.name.step));
+            let mut is_needed = false;
+            for replacement in replacements.filter(|replacement| replacement.name.generation < verified_from) {
+                let check = match checks.entry(replacement.id) {
+                    Entry::Occupied(done) => done.into_mut(),
+                    Entry::Vacant(place) => place.insert(self.archive.verify_rollups(replacement).await),
+                };
+                is_needed |= check.is_err();
             }
-            self.archive.0.backend.delete(&file.meta.location).await?;
-            removed += 1;
+            if !is_needed {
+                self.archive.0.backend.delete(&file.meta.location).await?;
+                removed += 1;
+            }
         }
         for note in self.notes.iter().filter(|note| !self.applies(note)) {
             self.archive.0.backend.delete(&self.archive.rollups_folder().join(note.to_string())).await?;
         }
-        Ok(removed)
+        checks.into_values().collect::<Result<(), _>>().map(|()| removed)
     }
 }

@@ -1,106 +1,94 @@
-//! Removes one metric from the archive: finds the files that have it, and rewrites or deletes each.
+//! Removes the raw points of a delete from the archive, by rewriting or removing each file that has any.
 
 use std::io;
-use std::sync::Arc;
 
 use object_store::ObjectMeta;
 
-use super::catalog::{Catalog, RollupFile};
+use super::catalog::Catalog;
 use super::fetch::decode_off_thread;
 use super::footer::Footer;
 use super::rewrite::OldFile;
 use super::upload::Upload;
 use super::writer::Writer;
 use super::{Archive, ArchiveError};
+use crate::config::SelectorText;
 use crate::model::time::Bucket;
-use crate::model::{Selector, Series};
-use crate::storage::SeriesSearch;
-use crate::storage::segments::PageCache;
-
-/// A file that has series of the metric.
-pub struct FileOfMetric {
-    pub day: Bucket,
-    /// How many of the file's values are the metric's.
-    pub values: u64,
-    file: ObjectMeta,
-}
+use crate::storage::Deletion;
 
 /// What takes the place of a file.
 pub enum Replacement {
-    /// The file without the metric, ready to be committed.
+    /// The file has none of the points.
+    Unchanged,
+    /// The file without the points, ready to be committed.
     Upload(Box<Upload>),
-    /// The file has no other metric, so it should be deleted.
+    /// The file has no other points, so it should be removed.
     Nothing,
 }
 
 impl Catalog {
-    pub async fn files_of_metric(&self, metric: &str) -> Result<Vec<FileOfMetric>, ArchiveError> {
+    /// The day's Parquet files that have any selected series.
+    pub async fn files_with_selected(
+        &self,
+        day: Bucket,
+        selector: &SelectorText,
+    ) -> Result<Vec<ObjectMeta>, ArchiveError> {
         let mut found = Vec::new();
-        for day in self.raw_days() {
-            for file in self.parts(day).await? {
-                let footer = self.archive.footer(file).await?;
-                let metric = Series::escape(metric);
-                let values = decode_off_thread(&file.location, move || count_values(&footer, &metric)).await?;
-                if values > 0 {
-                    found.push(FileOfMetric { day, values, file: file.clone() });
-                }
+        for file in self.parts(day).await? {
+            let footer = self.archive.footer(file).await?;
+            let selector = selector.clone();
+            if decode_off_thread(&file.location, move || has_selected(&footer, &selector)).await? {
+                found.push(file.clone());
             }
         }
         Ok(found)
     }
-
-    /// Whether a file of rollups has the metric on any of its days, current or not.
-    pub async fn has_metric(&self, file: &Arc<RollupFile>, metric: &str) -> Result<bool, ArchiveError> {
-        let selector = Selector { metric: Some(metric.into()), matchers: Vec::new() };
-        let mut search = SeriesSearch::new(&selector, 0);
-        let cache = PageCache::for_one_pass();
-        search.add_segments(&[self.archive.open_rollups(file, file.name.days, &cache).await?]).await?;
-        Ok(!search.is_empty())
-    }
 }
 
 impl Archive {
-    /// Makes the next version of a file, which lacks `metric`. Earlier uploads to the day are aborted first.
-    pub async fn without_metric(&self, found: &FileOfMetric, metric: &str) -> Result<Replacement, ArchiveError> {
-        let folder = self.day_folder(found.day);
+    /// Makes the next version of one of the day's files. Earlier uploads to the day are aborted first.
+    pub async fn without_deleted(
+        &self,
+        day: Bucket,
+        file: &ObjectMeta,
+        deletion: &Deletion,
+    ) -> Result<Replacement, ArchiveError> {
+        let folder = self.day_folder(day);
         self.abort_uploads(&folder).await?;
-        let path = found.file.location.clone();
-        let footer = self.fetch_footer(&path).await?;
-        let mut upload = self.start_upload(&folder, path.clone()).await?;
-        let mut old = OldFile::new(self, path, Some(footer));
+        let footer = self.fetch_footer(&file.location).await?;
+        let mut upload = self.start_upload(&folder, file.location.clone()).await?;
+        let mut old = OldFile::new(self, file.location.clone(), Some(footer));
         let mut writer = Writer::new().map_err(ArchiveError::unavailable)?;
-        let metric = Series::escape(metric);
-        let mut has_other_metrics = false;
-        while let Some((series, columns)) = old.next().await? {
-            if Series::split(series.text()).0 != metric {
-                has_other_metrics = true;
-                writer.add(&series, columns).map_err(ArchiveError::unavailable)?;
-                upload.write(&writer.take_bytes()).await?;
+        let mut values_before = 0;
+        let mut values_left = 0;
+        while let Some((series, mut columns)) = old.next().await? {
+            values_before += columns.count();
+            if deletion.selector.selects(series.text()) {
+                columns.0.values_mut().for_each(|cells| deletion.remove_cells(cells));
+                columns.0.retain(|_, cells| !cells.is_empty());
             }
+            values_left += columns.count();
+            writer.add(&series, columns).map_err(ArchiveError::unavailable)?;
+            upload.write(&writer.take_bytes()).await?;
         }
-        if !has_other_metrics {
+        if values_left == 0 || values_left == values_before {
             upload.abort().await?;
-            return Ok(Replacement::Nothing);
+            return Ok(if values_left == 0 { Replacement::Nothing } else { Replacement::Unchanged });
         }
         let last_bytes = writer.finish().map_err(ArchiveError::unavailable)?;
         upload.end(&last_bytes).await?;
         Ok(Replacement::Upload(Box::new(upload)))
     }
 
-    /// Deletes a whole file.
-    pub async fn delete(&self, found: &FileOfMetric) -> Result<(), ArchiveError> {
-        self.0.backend.delete(&found.file.location).await
+    pub async fn remove_file(&self, file: &ObjectMeta) -> Result<(), ArchiveError> {
+        self.0.backend.delete(&file.location).await
     }
 }
 
-/// Counts a file's values of `metric`, which is escaped.
-fn count_values(footer: &Footer, metric: &str) -> io::Result<u64> {
-    let mut values = 0;
+fn has_selected(footer: &Footer, selector: &SelectorText) -> io::Result<bool> {
+    let mut is_found = false;
     footer.visit_series(|entry| {
-        if Series::split(entry.text).0 == metric {
-            values += entry.values;
-        }
-        true
+        is_found = selector.selects(entry.text);
+        !is_found
     })?;
-    Ok(values)
+    Ok(is_found)
 }

@@ -4,6 +4,8 @@ use std::io::{Write, stdout};
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::Outcome;
 use crate::access::Access;
 use crate::archive::Archive;
@@ -28,8 +30,20 @@ pub fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
         writeln!(stdout(), "{}", serde_json::to_string_pretty(&**config)?)?;
     } else {
         for (setting, value) in config.entries() {
-            writeln!(stdout(), "{setting} = {value}")?;
+            writeln!(stdout(), "{setting} = {}", as_toml(&value))?;
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// TOML spells all but tables as JSON does.
+fn as_toml(value: &Value) -> String {
+    match value {
+        Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(as_toml)).join(", ")),
+        Value::Object(table) => {
+            let members = table.iter().map(|(key, value)| format!("{key} = {}", as_toml(value)));
+            format!("{{ {} }}", Vec::from_iter(members).join(", "))
+        }
+        other => other.to_string(),
+    }
 }

@@ -4,6 +4,7 @@ mod archive;
 mod check_config;
 mod client;
 mod compact;
+mod delete;
 mod doctor;
 mod export;
 mod health;
@@ -72,6 +73,9 @@ enum Command {
     /// Print a selector's points, in a form that import reads back exactly
     #[command(after_help = export::EXAMPLES)]
     Export(Box<export::Arguments>),
+    /// Remove a selector's points from Redis, the rollups and the archive. Without --yes, only say what would go
+    #[command(after_help = delete::EXAMPLES)]
+    Delete(Box<delete::Arguments>),
     /// Exit with 0 if the daemon at http.listen is ready for writes
     #[command(after_help = "Example:\n  tidegate health --config tidegate.toml")]
     Health,
@@ -114,6 +118,7 @@ fn dispatch(Arguments { config, command }: Arguments) -> Outcome {
             Command::Migrate(arguments) => migrate::run(&config, &arguments).await,
             Command::Import(arguments) => import::run(&config, &arguments),
             Command::Export(arguments) => export::run(&config, &arguments),
+            Command::Delete(arguments) => delete::run(&config, &arguments).await,
             Command::Health => health::run(&config),
             Command::Plan(arguments) => plan::run(&config, &arguments).await,
             Command::Doctor(arguments) => doctor::run(&config, &arguments).await,

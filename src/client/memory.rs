@@ -134,9 +134,16 @@ impl MemoryBudgets {
 
     /// The lowest limit among the primaries that had used three quarters of theirs, when each was last read.
     pub fn tight_limit(&self) -> Option<u64> {
-        let budgets = self.by_address.lock();
-        let usages = budgets.values().filter_map(|budget| budget.ledger.lock().usage);
-        usages.filter(|usage| usage.used > usage.limit / 4 * 3).map(|usage| usage.limit).min()
+        self.usages().into_iter().filter(|usage| usage.used > usage.limit / 4 * 3).map(|usage| usage.limit).min()
+    }
+
+    /// Whether a primary had used seven eighths of its limit. The rest is left for current points.
+    pub fn is_too_full_for_backfill(&self) -> bool {
+        self.usages().into_iter().any(|usage| usage.used > usage.limit / 8 * 7)
+    }
+
+    fn usages(&self) -> Vec<Usage> {
+        self.by_address.lock().values().filter_map(|budget| budget.ledger.lock().usage).collect()
     }
 
     pub fn forget(&self, address: &str) {

@@ -7,6 +7,7 @@ mod load;
 mod memory;
 mod redis_address;
 mod rules;
+mod selector;
 mod text_file;
 mod tiers;
 mod toml;
@@ -21,6 +22,7 @@ pub use archive::{ArchiveUrl, Endpoint};
 pub use error::ConfigError;
 pub use memory::MemoryLimit;
 pub use redis_address::{HostPort, RedisUrl};
+pub use selector::SelectorText;
 use serde::{Deserialize, Serialize};
 pub use text_file::{read_text_file, was_not_utf8};
 pub use tiers::{Tier, Tiers};
@@ -78,6 +80,7 @@ pub struct Config {
 pub struct Given {
     pub raw: bool,
     pub rollups: bool,
+    pub rules: bool,
     pub archive_url: bool,
     pub archive_retention: bool,
     pub max_hold: bool,
@@ -140,7 +143,19 @@ section!(Storage {
     max_memory: MemoryLimit = MemoryLimit::Percent(80),
 });
 
-section!(Retention { raw: Span = Span::days(7), rollups: Tiers = Tiers::standard() });
+section!(Retention { raw: Span = Span::days(7), rollups: Tiers = Tiers::standard(), rules: Vec<RetentionRule> = Vec::new() });
+
+/// Another retention for some series. What it leaves out is inherited.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct RetentionRule {
+    #[serde(rename = "match")]
+    pub selector: SelectorText,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub raw: Option<Span>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollups: Option<Tiers>,
+}
 
 section!(Archive {
     url: Optional<ArchiveUrl> = Optional(None),
@@ -228,6 +243,15 @@ pub enum OnSkew {
     /// Corrects history too. Only a write that says `?on_skew=correct` gets this.
     #[serde(skip)]
     AlwaysCorrect,
+    /// Takes history as it is, into the rollups and the archive. Only a write can ask for this.
+    #[serde(skip)]
+    Backfill,
+}
+
+impl OnSkew {
+    pub fn may_correct(self) -> bool {
+        matches!(self, Self::Correct | Self::AlwaysCorrect)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]

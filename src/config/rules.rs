@@ -1,9 +1,12 @@
 //! The rules that settings must keep, beyond each being a value of its type.
 
-use super::Config;
 use super::error::ConfigError;
 use super::values::{Size, Span};
+use super::{Config, Tiers};
 use crate::model::time::Width;
+
+/// Each rule has segments of its own.
+const MAX_RETENTION_RULES: usize = 32;
 
 /// Fails with the first rule that is broken.
 pub fn check(config: &Config) -> Result<(), ConfigError> {
@@ -61,11 +64,14 @@ fn check_access(config: &Config) -> Result<(), ConfigError> {
 }
 
 fn check_retention(config: &Config) -> Result<(), ConfigError> {
-    require(
-        config.retention.rollups.all().iter().all(|tier| config.storage.bucket.nanos() % tier.step == 0),
-        "retention.rollups",
-        "has a step that does not divide storage.bucket",
-    )?;
+    let fits_buckets = |tiers: &Tiers| tiers.all().iter().all(|tier| config.storage.bucket.nanos() % tier.step == 0);
+    let unfitting = "has a step that does not divide storage.bucket";
+    require(fits_buckets(&config.retention.rollups), "retention.rollups", unfitting)?;
+    require(config.retention.rules.len() <= MAX_RETENTION_RULES, "retention.rules", "may have at most 32 rules")?;
+    for rule in &config.retention.rules {
+        require(rule.rollups.as_ref().is_none_or(fits_buckets), "retention.rules", unfitting)?;
+        require(rule.raw.is_none_or(|raw| raw.nanos() > 0), "retention.rules", "has a raw retention of zero")?;
+    }
     require(
         !config.archive.is_on() || config.storage.bucket == Width::Day || config.retention.raw >= Span::days(1),
         "retention.raw",

@@ -85,12 +85,15 @@ fn on_skew(api: &Api, parameters: &Parameters, protocol: Protocol) -> Result<OnS
     let asked = parameters.read("on_skew", |text| match text {
         "correct" => Ok(OnSkew::AlwaysCorrect),
         "reject" => Ok(OnSkew::Reject),
-        _ => Err(format!("{} is neither correct nor reject", excerpt(text))),
+        "backfill" => Ok(OnSkew::Backfill),
+        _ => Err(format!("{} is not one of correct, reject, backfill", excerpt(text))),
     })?;
-    // These carry history, which must not be moved to the present.
-    let carries_history =
-        matches!(protocol, Protocol::REMOTE_WRITE | Protocol::PROMETHEUS_TEXT | Protocol::JSON_IMPORT);
-    let usual = if carries_history { OnSkew::Reject } else { api.serving.config.clock.on_skew };
+    let usual = match protocol {
+        Protocol::JSON_IMPORT => OnSkew::Backfill,
+        // These carry history too, which must not be moved to the present.
+        Protocol::REMOTE_WRITE | Protocol::PROMETHEUS_TEXT => OnSkew::Reject,
+        _ => api.serving.config.clock.on_skew,
+    };
     Ok(asked.unwrap_or(usual))
 }
 

@@ -157,6 +157,7 @@ impl<P: Parser> Admission<'_, P> {
     /// Parses the next slice, checks its times and quotas, queues it, and waits until it is stored.
     async fn admit_slice(&mut self) -> Result<(), Abort> {
         self.renew_deadline();
+        self.wait_for_room_to_backfill().await?;
         let max_bytes = (EXPANSION * self.input_bytes + OVERHEAD).min(SLICE_BYTES).min(self.ingest.queue.capacity / 2);
         let mut room = self.reserve(max_bytes).await?;
         let mut batch = self.parse_slice(max_bytes);
@@ -220,10 +221,23 @@ impl<P: Parser> Admission<'_, P> {
         batch
     }
 
+    /// A backfill may be of any size, so it must not take the memory that current points need.
+    async fn wait_for_room_to_backfill(&mut self) -> Result<(), Abort> {
+        let memory = &self.ingest.store.client().memory;
+        let has_room = || !memory.is_too_full_for_backfill();
+        if self.origin.on_skew != OnSkew::Backfill || timeout(QUEUED_WITHIN, wait_until(has_room)).await.is_ok() {
+            return Ok(());
+        }
+        let cause = "Redis is near storage.max_memory, so backfill waits until earlier history has left it";
+        Err(Abort { reason: Reason::Overload, cause: Unavailable::new(cause) })
+    }
+
     /// Until the store's retention is known, an old point could be wrongly moved or refused, so this waits for it.
     async fn wait_for_retention(&mut self, batch: &Batch) -> Result<(), Abort> {
         let Ingest { clock, store, closing, .. } = self.ingest;
-        if self.origin.on_skew == OnSkew::AlwaysCorrect || !clock.needs_retention(batch, time::now()) {
+        if self.origin.on_skew == OnSkew::AlwaysCorrect
+            || !clock.needs_retention(batch, self.origin.on_skew, time::now())
+        {
             return Ok(());
         }
         let known = wait_until(|| store.knows_policy());
@@ -243,7 +257,7 @@ impl<P: Parser> Admission<'_, P> {
     async fn assign_times(&mut self, batch: &mut Batch) -> usize {
         let clock = &self.ingest.clock;
         let now = time::now();
-        let skewed = clock.assign_times(batch, now);
+        let skewed = clock.assign_times(batch, self.origin.on_skew, now);
         if skewed.is_empty() {
             return 0;
         }
@@ -285,7 +299,7 @@ impl<P: Parser> Admission<'_, P> {
         let accepted = self.ingest.clock.accepted_range(now);
         let mut survey = Survey::default();
         let is_one_slice = self.slices_read == 1 && self.parser.is_none();
-        if is_one_slice || self.origin.on_skew == OnSkew::Reject {
+        if is_one_slice || !self.origin.on_skew.may_correct() {
             return survey;
         }
         for batch in slices(self.parser.clone()) {

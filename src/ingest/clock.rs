@@ -14,7 +14,7 @@ use super::offsets::{Offset, Offsets, field_keys};
 use super::skewed::Skewed;
 use super::survey::Survey;
 use crate::config::{Config, OnSkew};
-use crate::model::time::{self, SECOND, Unit};
+use crate::model::time::{self, SECOND, Unit, Width};
 use crate::model::{Batch, Reason, Refusal, Row, excerpt};
 use crate::storage::Store;
 use crate::telemetry::{Metrics, Throttle};
@@ -65,19 +65,22 @@ impl Clock {
     }
 
     /// Whether `batch` has a time that only the store's retention can judge, while Redis has not yet told it.
-    pub fn needs_retention(&self, batch: &Batch, now: i64) -> bool {
-        if self.store.knows_policy() || self.store.config().given.raw {
+    pub fn needs_retention(&self, batch: &Batch, on_skew: OnSkew, now: i64) -> bool {
+        let is_backfill = on_skew == OnSkew::Backfill;
+        if self.store.knows_policy() || (self.store.config().given.raw && !is_backfill) {
             return false;
         }
-        let oldest_possible = now - RESET_CLOCK.min(self.max_past.unwrap_or(i64::MAX));
+        let oldest_possible =
+            if is_backfill { i64::MIN } else { now - RESET_CLOCK.min(self.max_past.unwrap_or(i64::MAX)) };
         let doubtful = oldest_possible..*self.accepted_range(now).start();
         batch.rows().iter().any(|row| row.timed && doubtful.contains(&row.time))
     }
 
     /// Gives the server's time to rows that have none. Returns the places of the rows whose times are outside the
     /// accepted range, which must go through [`Self::correct_skewed`].
-    pub fn assign_times(&self, batch: &mut Batch, now: i64) -> Vec<usize> {
+    pub fn assign_times(&self, batch: &mut Batch, on_skew: OnSkew, now: i64) -> Vec<usize> {
         let accepted = self.accepted_range(now);
+        let oldest_backfill = now - self.longest_backfill();
         let lag = self.metrics.point_lag.local();
         let untimed = batch.rows().iter().filter(|row| !row.timed).count();
         let mut server_times = self.server_times(untimed, now)..;
@@ -91,12 +94,34 @@ impl Clock {
                 if now - row.time <= MAX_SPAN {
                     self.history.live.note(row.id, row.time);
                 }
-            } else {
-                self.metrics.clock_skew.observe(row.time.abs_diff(now) as f64 / SECOND as f64);
+            } else if on_skew != OnSkew::Backfill || !(oldest_backfill..now).contains(&row.time) {
                 skewed.push(place);
             }
         }
+        self.spare_by_rules(batch, &mut skewed, now);
+        for &place in &skewed {
+            self.metrics.clock_skew.observe(batch.rows()[place].time.abs_diff(now) as f64 / SECOND as f64);
+        }
         skewed
+    }
+
+    /// How old a backfilled point may be: nothing would be kept of an older one.
+    fn longest_backfill(&self) -> i64 {
+        self.store.policy().longest_of(Width::Day.bucket(0))
+    }
+
+    /// Takes those rows out of `skewed` that are within the longer retention of their series' rule.
+    fn spare_by_rules(&self, batch: &Batch, skewed: &mut Vec<usize>, now: i64) {
+        let policy = self.store.policy();
+        if policy.rules().is_empty() {
+            return;
+        }
+        let mut max_ages = HashMap::default();
+        skewed.retain(|&place| {
+            let point = batch.point(&batch.rows()[place]);
+            let max_age = *max_ages.entry(point.id).or_insert_with(|| policy.of_series(point.series).raw());
+            !(now - max_age.min(self.max_past.unwrap_or(i64::MAX))..now).contains(&point.time)
+        });
     }
 
     /// Corrects or removes each of the `skewed` rows. `input` surveys the input that `batch` is a slice of.
@@ -118,7 +143,7 @@ impl Clock {
         let evidence = |row: &Row| history.get(&row.id).copied().filter(|_| row.time < now);
 
         let mut shifts = HashMap::default();
-        if policy != OnSkew::Reject {
+        if policy.may_correct() {
             let rows = batch.rows();
             let mut to_correct = skewed.to_vec();
             to_correct.retain(|&place| evidence(&rows[place]).is_none());
@@ -139,7 +164,12 @@ impl Clock {
                 row.time = time;
                 corrections.corrected += 1;
             } else {
-                let cause = self.explain_refusal(row.time, now, evidence(row));
+                let cause = if policy == OnSkew::Backfill && row.time < now {
+                    let (time, limit) = (time::timestamp(row.time), time::spell(self.longest_backfill()));
+                    format!("time {time} is too old to backfill, as no rollup and no archive keeps over {limit}")
+                } else {
+                    self.explain_refusal(row.time, now, evidence(row))
+                };
                 corrections.refused.push(Refusal::new(row.position, Reason::Skew, cause));
                 refused_places.insert(place);
             }
@@ -219,8 +249,7 @@ impl Clock {
             text += &format!("; it is history, as {evidence} (only an HTTP write with ?on_skew=correct moves that)");
         }
         if time < now {
-            let settings = if self.max_past.is_some() { "retention.raw and clock.max_past" } else { "retention.raw" };
-            text += &format!("; to backfill it, raise {settings} to cover it, then resend or use `tidegate import`");
+            text += "; to backfill it, send it with ?on_skew=backfill, or use `tidegate import --backfill`";
         }
         text
     }
@@ -266,7 +295,7 @@ mod tests {
         let metrics = Arc::new(Metrics::new().unwrap());
         let clock = Clock::new(&config, &metrics, &Store::new(config.clone(), metrics.clone()).unwrap());
         let mut batch = batch_of(lines);
-        let skewed = clock.assign_times(&mut batch, NOW);
+        let skewed = clock.assign_times(&mut batch, OnSkew::Correct, NOW);
         clock.correct_skewed(&mut batch, &skewed, OnSkew::Correct, input, NOW).now_or_never().unwrap();
         batch.rows().iter().map(|row| row.time - NOW).collect()
     }

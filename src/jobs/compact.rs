@@ -25,7 +25,7 @@ pub async fn run(job: &Job, stop: &CancellationToken) {
         let Ok(connection) = job.connector.connect().await else { continue };
         export_backlog(job, &connection);
         for partition in connection.reachable_partitions() {
-            if due_tasks(&connection, &job.store.manifests().get(partition), Effort::Usual).is_empty() {
+            if due_tasks(&connection, &job.store.manifests().get(partition), usual_effort(job)).is_empty() {
                 continue;
             }
             if let Err(error) = work_unless_leased(job, &connection, partition, stop).await {
@@ -43,6 +43,10 @@ pub async fn finish(connection: &StoreConnection, partition: Partition, report: 
     lease.hold_during(work(connection, partition, Effort::Full, report)).await
 }
 
+fn usual_effort(job: &Job) -> Effort {
+    if job.store.client().memory.tight_limit().is_some() { Effort::Reclaiming } else { Effort::Usual }
+}
+
 fn due_tasks(connection: &StoreConnection, manifest: &Manifest, effort: Effort) -> Vec<Task> {
     let now = time::now();
     let mut tasks = schedule::plan(manifest, &connection.store.policy(), now, effort);
@@ -52,7 +56,7 @@ fn due_tasks(connection: &StoreConnection, manifest: &Manifest, effort: Effort) 
 
 fn export_backlog(job: &Job, connection: &StoreConnection) {
     let manifests = connection.keys.partitions().map(|partition| job.store.manifests().get(partition));
-    let tasks = Vec::from_iter(manifests.flat_map(|manifest| due_tasks(connection, &manifest, Effort::Usual)));
+    let tasks = Vec::from_iter(manifests.flat_map(|manifest| due_tasks(connection, &manifest, usual_effort(job))));
     job.backlog.set(tasks.len() as i64);
     job.lag.set(tasks.iter().map(|task| (time::now() - task.due) / SECOND).max().unwrap_or(0));
 }
@@ -69,7 +73,7 @@ async fn work_unless_leased(
     };
     let mut report = Report::default();
     let outcome =
-        lease.hold_during(stop.run_until_cancelled(work(connection, partition, Effort::Usual, &mut report))).await;
+        lease.hold_during(stop.run_until_cancelled(work(connection, partition, usual_effort(job), &mut report))).await;
     for error in &report.errors {
         job.report_failure(error);
     }
@@ -98,7 +102,7 @@ fn work<'a>(
             };
             let next = tasks.find(|task| !is_given_up(task.step.name()) && task.step.has_any_up_to(last_sequence));
             let Some(Task { step, .. }) = next else { return outcome };
-            match compaction::perform(connection, partition, &manifest, &step, effort == Effort::Usual).await {
+            match compaction::perform(connection, partition, &manifest, &step, effort != Effort::Full).await {
                 Ok(None) => idle_tries.push(step.name()),
                 Ok(Some(done)) => {
                     idle_tries.clear();

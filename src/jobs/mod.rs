@@ -1,5 +1,5 @@
-//! Background work: folding journals, merging segments, making rollups, applying a raised retention, archiving, and
-//! upgrading a store of format 1.
+//! Background work: folding journals, merging segments, making rollups, applying a raised retention, archiving,
+//! deleting, and upgrading a store of format 1.
 //!
 //! What is to be done follows from what is in Redis, and is done in small steps under a lease. So any daemon can do
 //! it, and a step that is cut short is simply repeated.
@@ -9,6 +9,7 @@
 
 pub mod archive;
 mod compact;
+pub mod delete;
 mod fold;
 mod retention;
 mod upgrade;
@@ -59,6 +60,8 @@ pub struct Report {
 /// Starts the jobs. Each has a thread of its own, so that compressing never holds up a request.
 pub fn start(store: &Store, archive: CurrentArchive, tasks: &TaskTracker, stop: &CancellationToken) {
     let job = |name| Job::new(name, store);
+    let own_archive = archive.clone();
+    job("delete").spawn(tasks, stop, async move |job, stop| delete::run(job, &own_archive, stop).await);
     job("archive").spawn(tasks, stop, async move |job, stop| archive::run(job, &archive, stop).await);
     job("fold").spawn(tasks, stop, fold::run);
     job("rollup").spawn(tasks, stop, compact::run);

@@ -43,4 +43,4 @@ pub use shape::Shape;
 pub use shard_set::ShardSet;
 pub use summary::{Aggregate, LeftOut, Summary};
 pub use value::{STALE_BITS, Value};
-pub use windows::{Window, Windows, add_cells, add_summaries, update_field};
+pub use windows::{Window, Windows, add_cells, add_summaries, extend_windows, update_field};

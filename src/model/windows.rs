@@ -150,3 +150,21 @@ pub fn update_field(windows: &mut Vec<Window>, candidates: Vec<Window>) -> Vec<W
     windows.sort_by_key(|window| window.0);
     accepted
 }
+
+/// Adds to each window those of the sorted `cells` that lie before its first value or after its last. It cannot have
+/// seen those, so it grows even if its own points are gone.
+pub fn extend_windows(windows: &mut [Window], cells: &[Cell], step: i64) {
+    let from = |time: i64| cells.partition_point(|cell| cell.0 < time);
+    for (start, stored) in windows.iter_mut().filter(|(_, summary)| summary.is_timed && summary.seen == summary.count) {
+        let mut extended = Summary::EMPTY;
+        for (time, value) in &cells[from(*start)..from(stored.first_time).max(from(*start))] {
+            extended.add_value(*time, value);
+        }
+        extended.add(stored);
+        let end = from(start.saturating_add(step));
+        for (time, value) in &cells[from(stored.last_time.saturating_add(1)).min(end)..end] {
+            extended.add_value(*time, value);
+        }
+        *stored = extended;
+    }
+}

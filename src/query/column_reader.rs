@@ -97,7 +97,7 @@ impl Reading<'_> {
         {
             return Ok(());
         }
-        if !self.scan.is_expiring(day) {
+        if !self.scan.is_expiring(self.column.series, day) {
             let length_before = self.samples.floats.len();
             self.scan.read_floats(&self.column, day, &mut self.samples.floats).await?;
             if self.samples.floats.len() > length_before || day.end() > time::now() {

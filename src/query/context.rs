@@ -109,10 +109,10 @@ impl<'a> Context<'a> {
 
     /// Whether a day may have lost raw points that its rollups still count, and no warning says so yet.
     pub fn should_check_for_loss(&self, found: &Found, day: Bucket, has_points: bool) -> bool {
-        let is_partly_gone = || self.scan.is_expiring(day) && !self.scan.may_have_archived_points(&found.series, day);
-        let is_suspect = if has_points { is_partly_gone() } else { day.end() <= time::now() };
-        is_suspect
-            && self.scan.archived_values(&found.series, day).is_none()
+        let is_suspect = if has_points { self.scan.is_expiring(&found.series, day) } else { day.end() <= time::now() };
+        let is_in_footers = self.scan.archived_values(&found.series, day).is_some();
+        // The archive's rollups may have been made from more points than its Parquet files have.
+        (self.scan.has_archived_rollups(day) || (is_suspect && !is_in_footers))
             && !self.warnings.any(|warning| matches!(warning, Warning::OnlyRolledUp { .. }))
     }
 }

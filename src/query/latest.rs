@@ -16,7 +16,7 @@ impl Queries {
     /// A page with the newest point of each series, if that is within `retention.raw` and before the time `until`.
     pub async fn latest(&self, query: &Query, until: i64, warnings: &Warnings) -> Result<Page, QueryError> {
         let policy = self.reader.policy().await?;
-        let range = time::now() - policy.raw()..=i64::MAX;
+        let range = time::now() - policy.longest_raw()..=i64::MAX;
         let cursor = query.cursor.clone().map(|cursor| Cursor { range: range.clone(), ..cursor });
         let query = &Query { range: range.clone(), cursor, fields: Vec::new(), ..query.clone() };
         let scan = self.scan(query, policy, &[], warnings).await?;

@@ -13,6 +13,7 @@ mod column_listing;
 mod column_reader;
 mod columns;
 mod context;
+mod count;
 mod cursor;
 mod day;
 mod engine;

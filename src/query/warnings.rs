@@ -149,6 +149,18 @@ impl Warnings {
         self.any(Warning::is_temporary)
     }
 
+    /// Why the answer may lack points for now.
+    pub fn temporary_cause(&self) -> Option<String> {
+        self.0.lock().iter().find(|warning| warning.is_temporary()).map(Warning::to_string)
+    }
+
+    /// The step of the longest rollup that the range cuts, and whose points are gone.
+    pub fn cut_rollup(&self) -> Option<i64> {
+        let step_of =
+            |warning: &Warning| if let Warning::RangeCutsRollup { step } = warning { Some(*step) } else { None };
+        self.0.lock().iter().filter_map(step_of).max()
+    }
+
     pub fn sentences(&self) -> Vec<String> {
         self.0.lock().iter().map(Warning::to_string).collect()
     }

@@ -173,7 +173,7 @@ fn remember(store: &Store, policy: Policy) -> Arc<Policy> {
 
 /// The settings get this check too, but the archive and the retention may each come from the store instead.
 fn check_archivable(policy: &Policy, config: &Config) -> Result<(), StoreError> {
-    if policy.archive.is_some() && config.storage.bucket == Width::Hour && policy.raw() < DAY {
+    if policy.archive.is_some() && config.storage.bucket == Width::Hour && policy.shortest_raw() < DAY {
         return Err(StoreError::Mismatch(
             "retention.raw must be at least 1d in a store with an archive and hourly buckets, \
              or hours would expire before their day ends"
@@ -185,7 +185,7 @@ fn check_archivable(policy: &Policy, config: &Config) -> Result<(), StoreError> 
 
 fn log_policy(policy: &Policy, config: &Config) {
     let archive = policy.archive.as_ref().and_then(|archive| json!(archive.url).as_str().map(String::from));
-    info!(raw = %time::spell(policy.raw()), rollups = %policy.tiers(), archive, "the store's retention");
+    info!(raw = %time::spell(policy.raw()), rollups = %policy.tiers(), rules = policy.rules().len(), archive, "the store's retention");
     if policy.has_former() {
         info!(
             "earlier buckets keep their longer retention: `tidegate doctor --fix` says what applying this one removes"

@@ -12,9 +12,10 @@ use crate::client::StoreError;
 use crate::codec::segment::Content;
 use crate::model::time::{Bucket, SECOND};
 
-/// When a day is to leave Redis. By then the open layout's keys of it have expired.
-pub fn due_at(policy: &Policy, day: Bucket) -> i64 {
-    keys::last_expiry(day, policy.raw_of(day)).saturating_mul(SECOND)
+/// When a day is to leave Redis. In the open layout, its keys have all expired by then, also those that a rule keeps.
+pub fn due_at(policy: &Policy, is_packed: bool, day: Bucket) -> i64 {
+    let retention = if is_packed { policy.default_raw_of(day) } else { policy.raw_of(day) };
+    keys::last_expiry(day, retention).saturating_mul(SECOND)
 }
 
 /// The segments that a move would take, by their days. Those of one stack are in its order.

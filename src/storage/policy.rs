@@ -3,11 +3,17 @@
 //! Every daemon and command works by the store's policy, not by its own settings, so one that was started without the
 //! right settings cannot shorten the life of stored points.
 
-use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::deletion::Deletion;
 use super::retention::Retention;
-use crate::config::{ArchiveUrl, Config, Endpoint, Span, Tiers};
-use crate::model::time::{self, Bucket, DAY};
+use crate::codec::segment::Class;
+use crate::config::{ArchiveUrl, Config, Endpoint, RetentionRule, Span, Tier, Tiers};
+use crate::model::time::{self, Bucket, DAY, HOUR, YEAR};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Policy {
@@ -21,6 +27,12 @@ pub struct Policy {
     former: Vec<Former>,
     /// When a retention was last raised. It is cleared once every stored key has got its later expiry.
     pub raised_at: Option<i64>,
+    /// When a shorter retention was last applied to stored data, with the user's consent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shortened_at: Option<i64>,
+    /// The deletes of the last hours. A daemon that sends its recent writes again leaves out their points.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deleted: Vec<(i64, Deletion)>,
     pub archive: Option<ArchivePolicy>,
     /// The first Influx database or bucket that was written to.
     pub database: Option<String>,
@@ -74,13 +86,11 @@ impl Policy {
             id: format!("{:032x}", rand::random::<u128>()),
             created_at: time::now(),
             revision: 0,
-            retention: Retention {
-                raw: config.retention.raw,
-                rollups: config.retention.rollups.clone(),
-                archive: config.archive.retention.0,
-            },
+            retention: Retention::of_settings(config),
             former: Vec::new(),
             raised_at: None,
+            shortened_at: None,
+            deleted: Vec::new(),
             archive: ArchivePolicy::of(config),
             database: None,
             upgrade: None,
@@ -107,7 +117,8 @@ impl Policy {
         }
         let mut wanted = self.retention.with_given(config);
         if authority == Authority::Extend {
-            wanted = wanted.or_longer(&self.retention);
+            // Any change to the rules could take something away.
+            wanted = self.retention.or_longer(&wanted);
         }
         self.replace_retention(wanted, config, now);
 
@@ -124,8 +135,15 @@ impl Policy {
     /// Like [`Policy::apply`], but the settings apply to stored points too, which may shorten their life.
     pub fn apply_to_stored(&mut self, config: &Config, now: i64) {
         self.apply(config, Authority::Extend, now);
+        let before = self.clone();
         self.retention = self.retention.with_given(config);
         self.former.clear();
+        if !self.covers(&before) {
+            self.shortened_at = Some(now);
+        }
+        if !before.retention.covers(&self.retention) {
+            self.raised_at = Some(now);
+        }
         if config.given.archive_url && !config.archive.is_on() {
             self.archive = None;
         }
@@ -152,19 +170,27 @@ impl Policy {
         self.archive = Some(named);
     }
 
-    /// Keeps the days of an archive that it takes over for as long as their `earlier` store did, or else for ever.
-    pub fn inherit(&mut self, earlier: Option<&Self>, now: i64) {
-        let for_ever = Retention { archive: None, ..self.retention.clone() };
-        let latest = Former { until: now, retention: earlier.map_or(for_ever, |earlier| earlier.retention.clone()) };
-        let formers = earlier.into_iter().flat_map(|earlier| earlier.former.clone());
-        for Former { until, retention: Retention { raw, rollups, archive } } in formers.chain([latest]) {
-            let archive = archive.map(|archive| archive.max(raw));
-            let former = Former { until, retention: Retention { raw: Span::seconds(0), rollups, archive } };
-            if !self.retention.covers(&former.retention) && !self.former.contains(&former) {
+    /// Keeps the days of an archive for as long as the `earlier` policy of that archive did.
+    pub fn inherit(&mut self, earlier: &Self, now: i64) {
+        let latest = Former { until: now, retention: earlier.retention.clone() };
+        for mut former in earlier.former.iter().cloned().chain([latest]) {
+            // Redis's own retention of raw points is left as it is.
+            let longest_raw = former.retention.longest_of_rules().raw;
+            former.retention.archive = former.retention.archive.map(|archive| archive.max(longest_raw));
+            former.retention.raw = Span::seconds(0);
+            former.retention.rules.iter_mut().for_each(|rule| rule.raw = None);
+            if !self.in_force_for(former.until - 1).any(|own| own.covers(&former.retention)) {
                 self.former.push(former);
             }
         }
-        self.database = self.database.take().or_else(|| earlier?.database.clone());
+        self.database = self.database.take().or_else(|| earlier.database.clone());
+    }
+
+    /// Keeps for ever the days of an archive whose policy is unknown. It has rollups with these `steps`.
+    pub fn inherit_unknown(&mut self, steps: &BTreeSet<i64>, now: i64) {
+        let rollups = Tiers::new(steps.iter().map(|&step| Tier { step, retention: 100 * YEAR }).collect());
+        let retention = Retention { raw: Span::seconds(0), rollups, archive: None, rules: Vec::new() };
+        self.inherit(&Self { retention, ..self.without_former() }, now);
     }
 
     /// Chooses the policy to go on with, when this process has worked by `self` and Redis now has `recorded`.
@@ -194,6 +220,7 @@ impl Policy {
             retention.forget_up_to(now.saturating_sub(*until).saturating_sub(slack));
         }
         self.former.retain(|former| !self.retention.covers(&former.retention));
+        self.deleted.retain(|(ended_at, _)| now - ended_at < 2 * HOUR);
     }
 
     fn replace_retention(&mut self, new: Retention, config: &Config, now: i64) {
@@ -219,9 +246,63 @@ impl Policy {
         !self.former.is_empty()
     }
 
+    pub fn rules(&self) -> &[RetentionRule] {
+        &self.retention.rules
+    }
+
+    /// Whether any rule applies to new or stored buckets.
+    pub fn has_rules(&self) -> bool {
+        self.in_force_for(i64::MIN).any(|retention| !retention.rules.is_empty())
+    }
+
+    /// `None` if there are no rules.
+    pub fn class_of(&self, series: &str) -> Option<Class> {
+        let matches = self.with_rules().map(|retention| retention.rule_of(series)).collect();
+        Some(Class { rules: self.hash_of_rules()?, matches })
+    }
+
+    /// A class that is current, and kept as long as any series is. `None` if there are no rules.
+    pub fn class_of_all(&self) -> Option<Class> {
+        Some(Class { rules: self.hash_of_rules()?, matches: Vec::new() })
+    }
+
+    /// Whether a segment of this class is sorted by the rules as they are now.
+    pub fn is_current(&self, class: Option<&Class>) -> bool {
+        class.map(|class| class.rules) == self.hash_of_rules()
+    }
+
+    /// The policy for the series of one class, which has no rules. For a class that is not current, it is all of this one.
+    pub fn of_class(&self, class: Option<&Class>) -> Cow<'_, Self> {
+        let Some(class) = class.filter(|&class| !class.matches.is_empty() && self.is_current(Some(class))) else {
+            return Cow::Borrowed(self);
+        };
+        let narrow = |retention: &Retention| {
+            let list = self.with_rules().position(|other| other.selectors().eq(retention.selectors()));
+            retention.under_rule(list.and_then(|list| *class.matches.get(list)?))
+        };
+        let former =
+            self.former.iter().map(|former| Former { until: former.until, retention: narrow(&former.retention) });
+        Cow::Owned(Self { retention: narrow(&self.retention), former: former.collect(), ..self.clone() })
+    }
+
+    /// The policy for the series with this text.
+    pub fn of_series(&self, series: &str) -> Cow<'_, Self> {
+        if self.has_rules() { self.of_class(self.class_of(series).as_ref()) } else { Cow::Borrowed(self) }
+    }
+
+    /// Whether it is sure to keep all that `other` keeps.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.in_force_for(i64::MIN).all(|retention| self.retention.covers(retention))
+    }
+
     /// `retention.raw`. Like every span that these methods return, it is in nanoseconds.
     pub fn raw(&self) -> i64 {
         self.retention.raw.nanos()
+    }
+
+    /// The shortest that any series' new points are kept.
+    pub fn shortest_raw(&self) -> i64 {
+        self.retention.raw_spans().min().unwrap_or_default()
     }
 
     /// `retention.rollups`.
@@ -229,8 +310,13 @@ impl Policy {
         &self.retention.rollups
     }
 
-    /// How long after its end a bucket's points are kept.
+    /// How long after its end a bucket's points are kept. Here and below, that is the longest for any series.
     pub fn raw_of(&self, bucket: Bucket) -> i64 {
+        self.in_force_for(bucket.start).flat_map(Retention::raw_spans).max().unwrap_or_default()
+    }
+
+    /// Like [`Policy::raw_of`], for the series that no rule matches.
+    pub fn default_raw_of(&self, bucket: Bucket) -> i64 {
         self.in_force_for(bucket.start).map(|retention| retention.raw.nanos()).max().unwrap_or_default()
     }
 
@@ -245,9 +331,15 @@ impl Policy {
         longest.archive.map(|archive| archive.max(longest.raw).nanos())
     }
 
+    /// How long after its end anything of a day is kept, in Redis or in the archive.
+    pub fn longest_of(&self, day: Bucket) -> i64 {
+        let in_archive = self.archive.as_ref().map(|_| self.archive_retention_of(day).unwrap_or(100 * YEAR));
+        self.in_force_for(day.start).map(Retention::longest).chain(in_archive).max().unwrap_or_default()
+    }
+
     /// The longest that any bucket's points are kept.
     pub fn longest_raw(&self) -> i64 {
-        self.in_force_for(i64::MIN).map(|retention| retention.raw.nanos()).max().unwrap_or_default()
+        self.in_force_for(i64::MIN).flat_map(Retention::raw_spans).max().unwrap_or_default()
     }
 
     /// Every tier that may have windows, with the longest that any of them are kept.
@@ -255,7 +347,12 @@ impl Policy {
         self.longest_for(i64::MIN).rollups
     }
 
-    /// The longest that anything is kept.
+    /// Each tier of each rule and default, present or former.
+    pub fn every_tier(&self) -> impl Iterator<Item = Tier> {
+        self.in_force_for(i64::MIN).flat_map(Retention::every_tier)
+    }
+
+    /// The longest that Redis keeps anything.
     pub fn longest(&self) -> i64 {
         self.in_force_for(i64::MIN).map(Retention::longest).max().unwrap_or_default()
     }
@@ -272,7 +369,25 @@ impl Policy {
     }
 
     fn longest_for(&self, start: i64) -> Retention {
-        self.in_force_for(start).fold(self.retention.clone(), |longest, other| longest.or_longer(other))
+        let former = self.former.iter().filter(|former| start < former.until);
+        former.fold(self.retention.longest_of_rules(), |longest, former| {
+            longest.or_longer(&former.retention.longest_of_rules())
+        })
+    }
+
+    /// One retention for each distinct list of selectors.
+    fn with_rules(&self) -> impl Iterator<Item = &Retention> {
+        let all = || self.in_force_for(i64::MIN).enumerate();
+        let is_first = move |&(index, retention): &(usize, &Retention)| {
+            !retention.rules.is_empty()
+                && !all().take(index).any(|(_, other)| other.selectors().eq(retention.selectors()))
+        };
+        all().filter(is_first).map(|(_, retention)| retention)
+    }
+
+    fn hash_of_rules(&self) -> Option<u32> {
+        let lists = Vec::from_iter(self.with_rules().map(|retention| Vec::from_iter(retention.selectors())));
+        (!lists.is_empty()).then(|| xxh3_64(serde_json::json!(lists).to_string().as_bytes()) as u32)
     }
 }
 
@@ -294,7 +409,7 @@ impl ArchivePolicy {
 mod tests {
     use super::*;
     use crate::config::Given;
-    use crate::model::time::{HOUR, Width};
+    use crate::model::time::Width;
 
     const NOON: i64 = 20_000 * DAY + 12 * HOUR;
 
@@ -342,12 +457,39 @@ mod tests {
         assert_eq!(around_noon(&first), [Some(90 * DAY), Some(7 * DAY)]);
 
         let mut second = Policy::new(&with("30d"));
-        second.inherit(Some(&first), NOON);
+        second.inherit(&first, NOON);
         assert_eq!(around_noon(&second), [Some(90 * DAY), Some(30 * DAY)]);
         assert_eq!(second.tiers_of(Width::Day.bucket(NOON - DAY)).to_string(), "1h:1y");
-        second.inherit(None, NOON);
+        second.inherit_unknown(&[].into(), NOON);
         second.forget_expired(NOON + 1000 * DAY);
         assert_eq!(around_noon(&second), [None, Some(30 * DAY)]);
+    }
+
+    #[test]
+    fn a_series_keeps_the_longest_that_its_first_rule_has_ever_given_a_bucket() {
+        let with = |rules: serde_json::Value| {
+            let mut config = given("7d", "1h:1y");
+            config.retention.rules = serde_json::from_value(rules).unwrap();
+            config.given.rules = true;
+            config
+        };
+        let first =
+            serde_json::json!([{"match": "a{x='1'}", "raw": "1d"}, {"match": "a", "raw": "30d", "rollups": ""}]);
+        let mut policy = Policy::new(&with(first));
+        let days = |policy: &Policy, time| {
+            ["a,x=1", "a", "b"].map(|series| policy.of_series(series).raw_of(Width::Day.bucket(time)) / DAY)
+        };
+        assert_eq!(days(&policy, NOON), [1, 30, 7]);
+        assert_eq!(["a,x=1", "a"].map(|series| policy.of_series(series).all_tiers().to_string()), ["1h:1y", ""]);
+
+        let old_class = policy.class_of("a,x=1");
+        let second = with(serde_json::json!([{"match": "b", "raw": "2d"}]));
+        policy.apply(&second, Authority::Extend, NOON);
+        assert_eq!(days(&policy, NOON + DAY), [1, 30, 7]);
+        policy.apply(&second, Authority::Replace, NOON);
+        assert_eq!([days(&policy, NOON), days(&policy, NOON + DAY)], [[7, 30, 7], [7, 7, 2]]);
+        assert_eq!(policy.of_class(old_class.as_ref()).longest_raw(), 30 * DAY);
+        assert_eq!(serde_json::from_value::<Policy>(serde_json::json!(policy)).unwrap(), policy);
     }
 
     #[test]

@@ -13,8 +13,8 @@ use super::keys::{self, DETAIL, Partition};
 use super::segments::{self, Change, Manifest, Segment};
 use super::view::View;
 use crate::client::StoreError;
+use crate::model::Series;
 use crate::model::time::{self, Bucket, HOUR, SECOND};
-use crate::model::{Series, SeriesId};
 
 const SERIES_PER_PAGE: usize = 256;
 
@@ -78,10 +78,13 @@ impl Pass {
         self.view.series_after(after.map_or("", Series::text), SERIES_PER_PAGE, is_covered).await
     }
 
+    pub fn covers_every_series(&self) -> bool {
+        self.sequences.values().all(|(archived, _)| archived.is_none())
+    }
+
     /// Records that the archive has all that the pass covers. Call this once its files are durable.
     pub async fn finish(&self, counts: Counts) -> Result<(), StoreError> {
-        let has_read_all = self.sequences.values().all(|(archived, _)| archived.is_none());
-        let is_whole = if has_read_all { counts.archived == Some(counts.read) } else { self.was_whole };
+        let is_whole = if self.covers_every_series() { counts.archived == Some(counts.read) } else { self.was_whole };
         let whole = counts.archived.filter(|_| is_whole && self.connection.store.is_packed());
         for partition in self.connection.keys.partitions() {
             let change = Change::new(&self.connection, partition);
@@ -101,9 +104,12 @@ pub async fn hold(connection: &Arc<StoreConnection>, day: Bucket, extra: i64) ->
     if connection.store.is_packed() {
         return Ok(());
     }
-    let retention = connection.store.policy().raw_of(day) + extra;
+    let policy = connection.store.policy();
+    let expiry_of = |series: &Series, bucket| {
+        keys::expiry(series.id(), bucket, policy.of_series(series.text()).raw_of(day) + extra)
+    };
     let pass = Pass::begin(connection.clone(), day, false).await?;
-    pass.change_expiries("GT", &|id, bucket| keys::expiry(id, bucket, retention)).await
+    pass.change_expiries("GT", &expiry_of).await
 }
 
 /// Ends any hold on the keys of a day that is archived, and past its retention.
@@ -121,7 +127,7 @@ impl Pass {
     async fn change_expiries(
         &self,
         option: &str,
-        expiry_of: &dyn Fn(SeriesId, Bucket) -> i64,
+        expiry_of: &dyn Fn(&Series, Bucket) -> i64,
     ) -> Result<(), StoreError> {
         let connection = &self.connection;
         let mut some = self.series_after(None).await?;
@@ -132,7 +138,7 @@ impl Pass {
                     for series in some.iter().filter(|series| connection.on(series.id().shard()) == node) {
                         let key = connection.keys.open_bucket(series.id(), series.text(), &bucket.to_string());
                         for key in [format!("{key}{DETAIL}"), key] {
-                            changes.cmd("EXPIREAT").arg((key, expiry_of(series.id(), bucket), option));
+                            changes.cmd("EXPIREAT").arg((key, expiry_of(series, bucket), option));
                         }
                     }
                     if !changes.is_empty() {

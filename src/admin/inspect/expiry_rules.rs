@@ -1,7 +1,6 @@
 //! Decides whether a key's expiry is right, for both a survey and a repair.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use super::Inspector;
 use crate::client::StoreError;
@@ -15,10 +14,10 @@ use crate::storage::segments::Segment;
 use crate::storage::{Policy, StoreConnection, unarchived};
 
 pub struct ExpiryRules {
-    /// The policy that the keys were written with.
-    written: Arc<Policy>,
-    /// The policy that they are judged by.
+    /// The policy that the keys are judged by.
     pub policy: Policy,
+    /// Whether no series' raw points are kept for less time than they were written for.
+    is_as_long: bool,
     /// The ended days of which the archive lacks something.
     unarchived: BTreeSet<Bucket>,
 }
@@ -49,11 +48,13 @@ impl Inspector {
     pub(super) async fn expiry_rules(&self, policy: Policy) -> Result<ExpiryRules, StoreError> {
         let written = self.policy();
         let mut unarchived = BTreeSet::new();
-        if policy.archive.is_some() && policy.raw() < written.longest_raw() {
+        if policy.archive.is_some() && !policy.covers(&written) {
             let ended = unarchived::ended_days(&self.manifests().await?, time::now());
             unarchived.extend(ended.into_iter().filter(|(_, since)| since.is_some()).map(|(day, _)| day));
         }
-        Ok(ExpiryRules { written, policy, unarchived })
+        let is_as_long =
+            policy.covers(&written) || (!policy.has_rules() && policy.longest_raw() >= written.longest_raw());
+        Ok(ExpiryRules { policy, is_as_long, unarchived })
     }
 }
 
@@ -73,7 +74,8 @@ impl ExpiryRules {
     pub fn judge_segment(&self, segment: &Segment) -> (Verdict, i64) {
         let header = &segment.header;
         // A tier that is no longer in the policy is kept for no time at all.
-        let wanted = lifetime::until(&self.policy, header.content, header.bucket()).unwrap_or(1);
+        let wanted =
+            lifetime::until(&self.policy.of_class(header.class.as_ref()), header.content, header.bucket()).unwrap_or(1);
         let is_held = header.content == Content::Samples && self.may_be_held(header.bucket());
         let hold = if is_held { self.policy.longest_hold() } else { 0 };
         let expiry = Expiry { acceptable: wanted..=wanted + (hold + HOUR) / SECOND, wanted };
@@ -83,7 +85,6 @@ impl ExpiryRules {
     /// A late expiry is usually accepted, as the bucket may be held for the archive. But a day that is archived needs
     /// no hold, so there a shortened retention does apply.
     fn may_be_held(&self, bucket: Bucket) -> bool {
-        self.policy.raw_of(bucket) >= self.written.raw_of(bucket)
-            || self.unarchived.contains(&Width::Day.bucket(bucket.start))
+        self.is_as_long || self.unarchived.contains(&Width::Day.bucket(bucket.start))
     }
 }

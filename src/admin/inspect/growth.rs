@@ -36,12 +36,13 @@ impl Growth {
 
     pub(super) fn add_segment(&mut self, segment: &Segment, policy: &Policy) {
         let header = &segment.header;
+        let policy = &*policy.of_class(header.class.as_ref());
         let mut freed_at = header.until;
         if header.content == Content::Samples {
             freed_at = freed_at.max(header.day().end().saturating_add(life_of_samples(policy, header.day())) / SECOND);
         }
         if policy.archive.is_some() {
-            freed_at = freed_at.min(moving::due_at(policy, header.day()) / SECOND);
+            freed_at = freed_at.min(moving::due_at(policy, header.content == Content::Samples, header.day()) / SECOND);
         }
         self.add(header.content, header.bucket(), segment.bytes, Some(freed_at));
     }

@@ -1,4 +1,4 @@
-//! Inspects the whole store, and repairs or deletes on request. Inspecting writes nothing, not even the meta key.
+//! Inspects the whole store, and repairs it on request. Inspecting writes nothing, not even the meta key.
 
 mod buckets;
 mod catalog;
@@ -11,7 +11,6 @@ mod servers;
 mod survey;
 mod unlisted;
 
-pub use purge::Purged;
 pub use repair::Repaired;
 pub use servers::{Persistence, Server};
 pub use survey::{Offenders, Survey};

@@ -20,9 +20,11 @@ pub type Buckets = HashSet<(SeriesId, Bucket)>;
 impl Inspector {
     /// The bucket of which `key` is the hash, if that is within its retention and so should be listed.
     pub(super) fn bucket_to_list(&self, key: &Key, catalog: &Catalog) -> Option<(SeriesId, Bucket)> {
-        let Kind::Open { bucket, detail: true, .. } = key.kind else { return None };
+        let Kind::Open { bucket, detail: true, series } = key.kind else { return None };
         let policy = self.policy();
-        let is_retained = keys::last_expiry(bucket, policy.raw_of(bucket)) > time::now() / SECOND;
+        let own_raw = catalog.series_named(series).map(|series| policy.of_series(series.text()).raw_of(bucket));
+        let is_retained =
+            keys::last_expiry(bucket, own_raw.unwrap_or_else(|| policy.raw_of(bucket))) > time::now() / SECOND;
         let is_in_use = !self.connection.store.is_packed() && policy.upgrade.is_none();
         (key.is_valid() && is_retained && is_in_use).then_some((catalog.series_of(key.kind)?, bucket))
     }

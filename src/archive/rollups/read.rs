@@ -61,12 +61,12 @@ impl Catalog {
     }
 
     pub async fn has_windows(&self, series: &Series, step: i64, day: Bucket) -> Result<bool, ArchiveError> {
-        let Some(reader) = self.open_day(day, step).await? else { return Ok(false) };
+        let Some(reader) = self.open_day(series, day, step).await? else { return Ok(false) };
         Ok(!reader.columns_of(series.text()).await?.is_empty())
     }
 
     pub async fn read_windows(&self, read: &mut WindowRead<'_>) -> Result<(), ArchiveError> {
-        match self.open_day(Width::Day.bucket(*read.range.start()), read.step).await? {
+        match self.open_day(read.series, Width::Day.bucket(*read.range.start()), read.step).await? {
             Some(reader) => read.add(&reader).await,
             None => Ok(()),
         }
@@ -80,7 +80,7 @@ impl Catalog {
         day: Bucket,
         out: &mut Floats,
     ) -> Result<bool, ArchiveError> {
-        let Some(reader) = self.open_day(day, step).await? else { return Ok(false) };
+        let Some(reader) = self.open_day(column.series, day, step).await? else { return Ok(false) };
         let chunks = reader.chunks_of(column.series.text(), column.field).await?;
         let Some(&first) = chunks.first() else { return Ok(false) };
         if !reader.has_samples(first).await? {
@@ -113,8 +113,10 @@ impl Catalog {
         Ok(())
     }
 
-    async fn open_day(&self, day: Bucket, step: i64) -> Result<Option<FileReader<'_>>, ArchiveError> {
-        let Some(file) = self.file_of(day, step) else { return Ok(None) };
+    async fn open_day(&self, series: &Series, day: Bucket, step: i64) -> Result<Option<FileReader<'_>>, ArchiveError> {
+        let Some(file) = self.file_of(day, step).filter(|_| self.keeps(series.text(), step, day)) else {
+            return Ok(None);
+        };
         self.open(file, file.current.only(day)).await.map(Some)
     }
 

@@ -5,7 +5,7 @@ use crate::archive::rollup_name::{OutdatedNote, RollupName};
 use crate::archive::upload::Upload;
 use crate::archive::{Archive, ArchiveError};
 use crate::codec::segment::{Builder, Content, Header};
-use crate::model::time::{self, Bucket};
+use crate::model::time::Bucket;
 
 const BYTES_PER_WRITE: usize = 1 << 20;
 
@@ -60,18 +60,8 @@ impl FileWriter {
     /// Returns an upload that is ready to be committed.
     pub async fn finish(mut self) -> Result<Upload, ArchiveError> {
         let RollupName { step, days, generation } = self.name;
-        let Bucket { start, width } = days.month;
-        let header = Header {
-            content: Content::Windows(step),
-            start,
-            width,
-            first: start,
-            last: days.last_of_month().end() - 1,
-            sequence: generation,
-            level: 0,
-            since: time::now(),
-            until: 0,
-        };
+        let of_first_day = Header::new(Content::Windows(step), days.month, generation, 0);
+        let header = Header { last: days.last_of_month().end() - 1, ..of_first_day };
         self.upload.end(&self.builder.finish(header)).await?;
         Ok(self.upload)
     }

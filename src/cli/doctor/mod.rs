@@ -1,7 +1,6 @@
 //! `tidegate doctor`: finds what is wrong with the store and its servers, and repairs what it can.
 
 mod archive;
-mod delete;
 mod finding;
 mod report;
 mod server;
@@ -14,9 +13,9 @@ use std::sync::Arc;
 use finding::{Finding, Status};
 use report::Report;
 
-use super::Outcome;
 use super::output::{count, print, size};
 use super::progress::with_spinner;
+use super::{Outcome, delete};
 use crate::admin::{Inspector, Repaired, Server, Survey};
 use crate::archive::CurrentArchive;
 use crate::client::StoreError;
@@ -36,7 +35,7 @@ pub struct Arguments {
     /// Restore expiries, apply a changed retention, rebuild sorted sets from their details, and list lost buckets
     #[arg(long, group = "change")]
     fix: bool,
-    /// Say what deleting this metric, with its rollups and its archived points, would remove
+    /// The same as `tidegate delete` with this metric as its selector
     #[arg(long, group = "change", value_name = "METRIC")]
     delete_metric: Option<String>,
     /// Go ahead where --fix or --delete-metric deletes points
@@ -60,10 +59,13 @@ struct Doctor {
 }
 
 pub async fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
+    if let Some(metric) = &arguments.delete_metric {
+        return delete::whole_metric(config, metric, arguments.yes, arguments.json).await;
+    }
     let metrics = Arc::new(Metrics::new()?);
     let store = Store::new(config.clone(), metrics.clone())?;
     let inspector = match Inspector::open(&store).await {
-        Err(refusal @ StoreError::Mismatch(_)) if arguments.delete_metric.is_none() => {
+        Err(refusal @ StoreError::Mismatch(_)) => {
             let report = Report::new(&Survey::default(), vec![server::unusable(&refusal)]);
             print(&report, arguments.json)?;
             return Ok(ExitCode::FAILURE);
@@ -72,10 +74,7 @@ pub async fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
     };
     let archive = CurrentArchive::new(config, &metrics)?;
     let doctor = Doctor { config: config.clone(), store, inspector, archive };
-    match &arguments.delete_metric {
-        Some(metric) => delete::run(&doctor, metric, arguments).await,
-        None => examine(&doctor, arguments).await,
-    }
+    examine(&doctor, arguments).await
 }
 
 async fn examine(doctor: &Doctor, arguments: &Arguments) -> Outcome {
@@ -172,6 +171,9 @@ async fn losses(survey: &Survey, inspector: &Inspector) -> Result<Vec<String>, S
             let bytes = survey.bytes.map_or(String::new(), |_| format!(" ({})", size(lost.bytes)));
             losses.push(format!("{} keys{bytes} are {fate}, such as {}", count(lost.keys), lost.examples.join(" ")));
         }
+    }
+    if wanted.has_rules() && wanted.shortened_at != present.shortened_at {
+        losses.push("retention.rules apply to stored series too, whose points and rollups may go now or sooner".into());
     }
     if !losses.is_empty() && present.archive.is_some() && inspector.unarchived_since().await?.is_some() {
         losses.push("the archive may lack some of their points: run `tidegate archive` first to keep those".into());

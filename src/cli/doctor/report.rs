@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 use serde::Serialize;
 
 use super::finding::{Finding, Status};
-use crate::admin::{Purged, Repaired, Survey};
+use crate::admin::{Repaired, Survey};
 use crate::cli::output::{count, size};
 
 /// How many metrics each ranking lists.
@@ -101,37 +101,5 @@ impl Display for Report {
             }
         }
         Ok(())
-    }
-}
-
-#[derive(Serialize)]
-pub struct Deletion<'a> {
-    pub metric: &'a str,
-    pub deleted: bool,
-    #[serde(flatten)]
-    pub purged: Purged,
-    pub archived: Archived,
-}
-
-/// What the archive has of a metric.
-#[derive(Default, Serialize)]
-pub struct Archived {
-    pub values: u64,
-    pub files: u64,
-}
-
-impl Display for Deletion<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Purged { series, bytes, .. } = self.purged;
-        let mut what = format!("{:?}: {} series, {}", self.metric, count(series), size_if_known(bytes));
-        if self.archived.files > 0 {
-            let Archived { values, files } = self.archived;
-            what += &format!(", and {} values in {} archive files", count(values), count(files));
-        }
-        if self.deleted {
-            writeln!(out, "Deleted {what}. It will come back if its sender goes on.")
-        } else {
-            writeln!(out, "Would delete {what}. Nothing has been changed: add --yes.")
-        }
     }
 }

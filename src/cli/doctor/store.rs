@@ -108,7 +108,10 @@ fn retention(survey: &Survey, policy: &Policy) -> Finding {
 }
 
 pub fn describe_retention(policy: &Policy) -> String {
-    format!("retention.raw = {} and retention.rollups = \"{}\"", time::spell(policy.raw()), policy.tiers())
+    let defaults =
+        format!("retention.raw = {} and retention.rollups = \"{}\"", time::spell(policy.raw()), policy.tiers());
+    let selectors = Vec::from_iter(policy.rules().iter().map(|rule| rule.selector.as_str().escape_debug().to_string()));
+    if selectors.is_empty() { defaults } else { format!("{defaults}, and the rules for {}", selectors.join(" and ")) }
 }
 
 fn rollup_lag(survey: &Survey) -> Finding {

@@ -48,6 +48,9 @@ pub struct Arguments {
     /// How long to keep trying while the daemon cannot take points
     #[arg(long, default_value = "5m", value_name = "DURATION")]
     retry_for: Span,
+    /// Take points that are older than retention.raw too, into the rollups and the archive
+    #[arg(long)]
+    backfill: bool,
     /// Print the points as JSON samples, say which form each file has, and send nothing
     #[arg(long, conflicts_with = "json")]
     dry_run: bool,
@@ -116,7 +119,13 @@ pub fn run(config: &Config, arguments: &Arguments) -> Outcome {
     let mut destination: Box<dyn Destination> = if arguments.dry_run {
         Box::new(send::Printer(stdout()))
     } else {
-        Box::new(Sender::new(config, &arguments.daemon, arguments.retry_for.get(), progress.clone())?)
+        Box::new(Sender::new(
+            config,
+            &arguments.daemon,
+            arguments.retry_for.get(),
+            arguments.backfill,
+            progress.clone(),
+        )?)
     };
 
     let mut files = Vec::from_iter(arguments.files.iter().map(|path| FileSummary::new(path)));

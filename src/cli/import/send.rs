@@ -16,8 +16,6 @@ use crate::cli::client::{self, Client, ClientError, Reply};
 use crate::config::Config;
 use crate::model::{Batch, Series, Value};
 
-/// With `on_skew=reject`, the daemon never moves an old point to the present.
-const ROUTE: &str = "/v1/samples?on_skew=reject&precision=ns";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(4);
@@ -40,6 +38,8 @@ impl<W: Write> Destination for Printer<W> {
 /// Posts the samples to a daemon.
 pub struct Sender {
     client: Client,
+    /// The route without its optional parameters.
+    base_route: String,
     route: String,
     retry_for: Duration,
     progress: ProgressBar,
@@ -59,10 +59,14 @@ impl Sender {
         config: &Config,
         daemon: &client::Arguments,
         retry_for: Duration,
+        is_backfill: bool,
         progress: ProgressBar,
     ) -> Result<Self, ClientError> {
         let client = Client::new(config, daemon, REQUEST_TIMEOUT)?;
-        Ok(Self { client, route: ROUTE.into(), retry_for, progress, has_answered: false })
+        // With either, the daemon never moves an old point to the present.
+        let on_skew = if is_backfill { "backfill" } else { "reject" };
+        let route = format!("/v1/samples?on_skew={on_skew}&precision=ns");
+        Ok(Self { client, base_route: route.clone(), route, retry_for, progress, has_answered: false })
     }
 
     fn post(&mut self, body: &[u8], summary: &mut FileSummary) -> Result<Reply, String> {
@@ -92,7 +96,7 @@ impl Sender {
 
 impl Destination for Sender {
     fn use_database(&mut self, name: Option<&str>) {
-        self.route = ROUTE.into();
+        self.route = self.base_route.clone();
         if let Some(name) = name {
             self.route += "&db=";
             self.route.extend(form_urlencoded::byte_serialize(name.as_bytes()));

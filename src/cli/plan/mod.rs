@@ -1,5 +1,5 @@
-//! `tidegate plan`: the memory and the archive that a load will take once retention is reached. It works without Redis, and compares
-//! the plan with the configured one if that answers.
+//! `tidegate plan`: the memory and the archive that a load will take once retention is reached. It works without
+//! Redis, and compares the plan with the configured one if that answers.
 
 mod cost;
 mod replay;
@@ -74,9 +74,12 @@ pub async fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
         return Err("the sample has points without a time: give --interval".into());
     }
     let profiles = profiles(&sample, interval)?;
-    let notes = notes(arguments, &sample, &profiles);
+    let mut notes = notes(arguments, &sample, &profiles);
+    if arguments.sample.is_none() && !config.retention.rules.is_empty() {
+        notes.push("Only a sample file shows which series the retention rules apply to.".into());
+    }
     let series = arguments.series.unwrap_or(sample.series.len() as u64);
-    let workload = Workload { config, profiles, series: series as f64 };
+    let workload = Workload::new(config, profiles, series);
     let points_per_second = workload.points_per_second();
     let mut plan = Plan { series, points_per_second, choices: workload.choices(), archive: workload.archive(), notes };
     if let Some(limit) = memory_limit(config).await {

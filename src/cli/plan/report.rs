@@ -121,7 +121,7 @@ impl Display for Plan {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(out, "{} series, {:.1} points a second\n", count(self.series), self.points_per_second)?;
         let mut row = |title: &str, cell: &dyn Fn(&Choice) -> String| {
-            write!(out, "{title:22}")?;
+            write!(out, "{title:28}")?;
             for choice in &self.choices {
                 write!(out, "{:>14}", cell(choice))?;
             }
@@ -140,7 +140,7 @@ impl Display for Plan {
             writeln!(out, "\nIn the archive")?;
         }
         for part in &self.archive {
-            writeln!(out, "{:22}{:>14}", part.title(), size(part.bytes))?;
+            writeln!(out, "{:28}{:>14}", part.title(), size(part.bytes))?;
         }
         writeln!(out)?;
         for choice in &self.choices {

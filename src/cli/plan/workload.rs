@@ -20,21 +20,44 @@ const TIME_TO_MOVE: i64 = DAY;
 
 /// A number of series that are like those in `profiles`.
 pub struct Workload<'a> {
-    pub config: &'a Config,
-    pub profiles: Vec<Profile<'a>>,
-    pub series: f64,
+    config: Config,
+    profiles: Vec<Profile<'a>>,
+    series_per_profile: f64,
+    /// What comes before the names of its parts.
+    title: String,
+    /// The series of each retention rule that has any. They are not among `profiles`.
+    under_rules: Vec<Self>,
 }
 
 impl<'a> Workload<'a> {
+    pub fn new(config: &Config, mut profiles: Vec<Profile<'a>>, series: u64) -> Self {
+        let series_per_profile = series as f64 / profiles.len() as f64;
+        let of =
+            |config, profiles, title| Self { config, profiles, series_per_profile, title, under_rules: Vec::new() };
+        let mut under_rules = Vec::new();
+        for (number, rule) in (1..).zip(&config.retention.rules) {
+            let matching = Vec::from_iter(profiles.extract_if(.., |profile| rule.selector.selects(profile.text)));
+            let mut own = config.clone();
+            own.retention.raw = rule.raw.unwrap_or(own.retention.raw);
+            own.retention.rollups = rule.rollups.clone().unwrap_or(own.retention.rollups);
+            under_rules.extend((!matching.is_empty()).then(|| of(own, matching, format!("rule {number} "))));
+        }
+        Self { under_rules, ..of(config.clone(), profiles, String::new()) }
+    }
+
     pub fn points_per_second(&self) -> f64 {
-        self.total(Profile::points_per_day) / 86_400.0
+        self.groups().map(|group| group.total(Profile::points_per_day)).sum::<f64>() / 86_400.0
+    }
+
+    fn groups(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.under_rules)
     }
 
     /// Each layout with each bucket width. One width of each layout is marked as advised.
     pub fn choices(&self) -> Vec<Choice> {
         let mut choices = Vec::new();
         for layout in [Layout::Open, Layout::Packed] {
-            let rollups = self.rollups(layout);
+            let rollups = Vec::from_iter(self.groups().map(|group| group.rollups(layout)));
             let mut day = self.choice(layout, Width::Day, &rollups);
             let mut hour = self.choice(layout, Width::Hour, &rollups);
             self.advise(layout, &mut day, &mut hour);
@@ -45,20 +68,21 @@ impl<'a> Workload<'a> {
 
     /// The raw points and each tier, as files. It is empty without an archive.
     pub fn archive(&self) -> Vec<Part> {
-        let Config { archive, retention, .. } = self.config;
-        if !archive.is_on() {
-            return Vec::new();
-        }
+        self.groups().filter(|_| self.config.archive.is_on()).flat_map(Self::own_archive).collect()
+    }
+
+    fn own_archive(&self) -> Vec<Part> {
+        let Config { archive, retention, .. } = &self.config;
         let days = |retention: i64| retention as f64 / DAY as f64;
         let raw_per_day = self.total(Profile::parquet_bytes_per_day);
         let mut parts = vec![match archive.retention.get().map(|own| retention.raw.max(*own).nanos()) {
-            Some(kept) => Part::new("raw".into(), kept, raw_per_day, days(kept)),
-            None => Part::for_ever("raw".into(), raw_per_day),
+            Some(kept) => Part::new(format!("{}raw", self.title), kept, raw_per_day, days(kept)),
+            None => Part::for_ever(format!("{}raw", self.title), raw_per_day),
         }];
         for tier in retention.rollups.all() {
             let bytes = self.total(Profile::name_bytes)
                 + self.total(|profile| profile.archived_rollup_bytes_per_day(tier.step));
-            let name = format!("rollup {}", time::spell(tier.step));
+            let name = format!("{}rollup {}", self.title, time::spell(tier.step));
             parts.push(Part::new(name, tier.retention, bytes, days(tier.retention - retention.raw.nanos()).max(0.0)));
         }
         parts
@@ -66,7 +90,7 @@ impl<'a> Workload<'a> {
 
     /// Scales a figure of one series up to all the series.
     fn total(&self, of_one: impl Fn(&Profile<'a>) -> f64) -> f64 {
-        self.profiles.iter().map(of_one).sum::<f64>() * self.series / self.profiles.len() as f64
+        self.profiles.iter().map(of_one).sum::<f64>() * self.series_per_profile
     }
 
     fn rollups(&self, layout: Layout) -> Vec<Part> {
@@ -74,7 +98,7 @@ impl<'a> Workload<'a> {
         let part = |&tier: &Tier| {
             let may_keep_samples = layout == Layout::Packed && tiers.chain(tier.step).len() == 1;
             let bytes = self.total(|profile| profile.rollup_bytes_per_day(tier.step, may_keep_samples));
-            let name = format!("rollup {}", time::spell(tier.step));
+            let name = format!("{}rollup {}", self.title, time::spell(tier.step));
             Part::new(
                 name,
                 self.life_in_redis(layout, tier.retention),
@@ -111,27 +135,41 @@ impl<'a> Workload<'a> {
         days
     }
 
-    fn choice(&self, layout: Layout, bucket: Width, rollups: &[Part]) -> Choice {
+    /// `rollups` has the parts of each of [`Self::groups`].
+    fn choice(&self, layout: Layout, bucket: Width, rollups: &[Vec<Part>]) -> Choice {
+        let mut parts = Vec::new();
+        let mut all_raw_per_day = 0.0;
+        let mut spared_bytes = 0.0;
+        for (group, rollups) in self.groups().zip(rollups) {
+            let retention = &group.config.retention;
+            let raw_per_day = group.raw_bytes_per_day(layout, bucket);
+            let life = group.life_in_redis(layout, retention.raw.nanos());
+            parts.push(Part::new(format!("{}raw", group.title), life, raw_per_day, group.raw_days(layout, bucket)));
+            parts.extend_from_slice(rollups);
+            all_raw_per_day += raw_per_day;
+
+            let early_tiers = retention.rollups.all().iter().zip(rollups).filter(|(tier, _)| !is_made_late(tier.step));
+            let bytes_per_day = raw_per_day + early_tiers.map(|(_, part)| part.bytes_per_day as f64).sum::<f64>();
+            // A packed day moves whole, so every series stays for as long as the default says.
+            let moves_early = layout == Layout::Packed && self.config.archive.is_on();
+            let spared = if moves_early { (self.config.retention.raw.nanos() - life).max(0) } else { 0 };
+            spared_bytes += bytes_per_day * spared as f64 / DAY as f64;
+        }
+        parts.push(Part::fixed("names", self.groups().map(|group| group.name_bytes(layout, bucket)).sum()));
+        parts.push(Part::fixed("working", self.working_bytes(layout, all_raw_per_day)));
+        let mut choice = Choice::new(layout, bucket, parts);
+        choice.bytes_with_room = (spared_bytes > 0.0).then(|| choice.bytes.saturating_add(spared_bytes as u64));
+        choice
+    }
+
+    fn raw_bytes_per_day(&self, layout: Layout, bucket: Width) -> f64 {
         let buckets = (DAY / bucket.nanos()) as f64;
-        let raw_per_day = match layout {
+        match layout {
             Layout::Open => self.total(|profile| profile.open_bytes_per_day(bucket)),
             Layout::Packed => {
                 buckets * footprint::segments(self.total(|profile| profile.sample_bytes_per_day(bucket)) / buckets)
             }
-        };
-        let retention = self.life_in_redis(layout, self.config.retention.raw.nanos());
-        let mut parts = vec![Part::new("raw".into(), retention, raw_per_day, self.raw_days(layout, bucket))];
-        parts.extend_from_slice(rollups);
-        parts.push(Part::fixed("names", self.name_bytes(layout, bucket)));
-        parts.push(Part::fixed("working", self.working_bytes(layout, raw_per_day)));
-        let spared_days = (self.config.retention.raw.nanos() - retention) as f64 / DAY as f64;
-        let early_tiers =
-            self.config.retention.rollups.all().iter().zip(rollups).filter(|(tier, _)| !is_made_late(tier.step));
-        let bytes_per_day = raw_per_day + early_tiers.map(|(_, part)| part.bytes_per_day as f64).sum::<f64>();
-        let mut choice = Choice::new(layout, bucket, parts);
-        choice.bytes_with_room =
-            (spared_days > 0.0).then(|| choice.bytes.saturating_add((spared_days * bytes_per_day) as u64));
-        choice
+        }
     }
 
     /// Each segment has the names of its series. The open layout also has them in a hash for each month.
@@ -149,7 +187,8 @@ impl<'a> Workload<'a> {
 
     /// The memory that does not grow with retention.
     fn working_bytes(&self, layout: Layout, raw_per_day: f64) -> f64 {
-        let values_per_day = self.total(|profile| profile.points_per_day() * profile.values_per_point());
+        let values_of = |profile: &Profile| profile.points_per_day() * profile.values_per_point();
+        let values_per_day: f64 = self.groups().map(|group| group.total(values_of)).sum();
         let journals = (values_per_day * (2 * MINUTE) as f64 / DAY as f64 * JOURNAL_VALUE_BYTES).min(MAX_JOURNAL_BYTES);
         match layout {
             Layout::Open => footprint::EMPTY_SERVER,
@@ -158,9 +197,10 @@ impl<'a> Workload<'a> {
     }
 
     fn advise(&self, layout: Layout, day: &mut Choice, hour: &mut Choice) {
-        let tiers = self.config.retention.rollups.all();
-        let steps_divide_an_hour = tiers.iter().all(|tier| Width::Hour.nanos() % tier.step == 0);
-        let max_points_per_day = self.profiles.iter().map(Profile::points_per_day).fold(0.0, f64::max);
+        let mut tiers = self.groups().flat_map(|group| group.config.retention.rollups.all());
+        let steps_divide_an_hour = tiers.all(|tier| Width::Hour.nanos() % tier.step == 0);
+        let max_points_per_day =
+            self.groups().flat_map(|group| &group.profiles).map(Profile::points_per_day).fold(0.0, f64::max);
         let (big_key_members, _) = Survey::BIG;
         if !steps_divide_an_hour {
             day.advised = Some("a step in retention.rollups does not divide an hour");

@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use serde::{Deserialize, Serialize};
 
 use crate::codec::page::{self, Compression};
-use crate::model::time::{Bucket, Width};
+use crate::model::time::{self, Bucket, Width};
 use crate::model::wire::Damaged;
 
 const VERSION: u8 = 2;
@@ -48,9 +48,41 @@ pub struct Header {
     pub since: i64,
     /// The Unix second at which its retention ends.
     pub until: i64,
+    /// Samples that came after their retention are kept until this Unix second, in case more of their windows follow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backfilled_until: Option<i64>,
+    /// `None` if its series are not sorted by retention rules.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<Class>,
+}
+
+/// The series that match the same retention rules, and so expire together.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+pub struct Class {
+    /// A hash of the rules' selectors. When those change, the series must be sorted anew.
+    pub rules: u32,
+    /// For each list of rules that is in force, the index of the first that matches. It is empty for no series at all.
+    pub matches: Vec<Option<usize>>,
 }
 
 impl Header {
+    /// For a segment that is written now, and may have any time of its bucket.
+    pub fn new(content: Content, bucket: Bucket, sequence: u64, until: i64) -> Self {
+        Self {
+            content,
+            start: bucket.start,
+            width: bucket.width,
+            first: bucket.start,
+            last: bucket.end() - 1,
+            sequence,
+            level: 0,
+            since: time::now(),
+            until,
+            backfilled_until: None,
+            class: None,
+        }
+    }
+
     pub fn bucket(&self) -> Bucket {
         self.width.bucket(self.start)
     }

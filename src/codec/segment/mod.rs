@@ -11,6 +11,6 @@ mod names;
 mod tests;
 
 pub use builder::Builder;
-pub use directory::{Content, Directory, FOOTER_BYTES, Header, ItemList, Place};
+pub use directory::{Class, Content, Directory, FOOTER_BYTES, Header, ItemList, Place};
 pub use items::ItemPage;
 pub use names::{ChunkPlace, NamePage};

@@ -28,6 +28,8 @@ fn header(content: Content) -> Header {
         level: 1,
         since: 5,
         until,
+        backfilled_until: None,
+        class: None,
     }
 }
 

@@ -7,7 +7,7 @@ use crate::archive::rollups::FileWriter;
 use crate::codec::chunk::Chunk;
 use crate::config::Tiers;
 use crate::model::time::{Bucket, DAY};
-use crate::model::{Cell, Value, Window, add_cells, add_summaries, update_field};
+use crate::model::{Cell, Value, Window, add_cells, add_summaries, extend_windows, update_field};
 use crate::storage::compaction::schedule::MAX_SAMPLES_PER_WINDOW;
 
 pub struct TierFile {
@@ -58,13 +58,14 @@ impl RawColumn {
         }
     }
 
-    /// `stored` has the oldest first, and `files` the finest.
+    /// `stored` has the oldest first, and `files` the finest. `is_kept` tells whether the series has the tier of a step.
     pub async fn write(
         mut self,
         series: &str,
         field: &str,
         day: Bucket,
         stored: Vec<StoredColumn>,
+        is_kept: &dyn Fn(i64) -> bool,
         files: &mut [TierFile],
     ) -> Result<(), ArchiveError> {
         let mut done = Vec::<(i64, Vec<Window>)>::new();
@@ -74,9 +75,12 @@ impl RawColumn {
             for column in &stored {
                 update_field(&mut windows, column.windows.clone());
             }
+            if let Some(samples) = &self.samples {
+                extend_windows(&mut windows, samples, *step);
+            }
             update_field(&mut windows, self.recompute(*step, &done));
 
-            if let Some(writer) = writer.as_mut().filter(|_| !windows.is_empty()) {
+            if let Some(writer) = writer.as_mut().filter(|_| !windows.is_empty() && is_kept(*step)) {
                 let has_raw = self.samples.as_ref().is_none_or(|samples| !samples.is_empty());
                 let unchanged = stored.last().filter(|column| !has_raw && seen(&column.windows) == seen(&windows));
                 if let Some(samples) = self.samples_to_keep(&windows) {

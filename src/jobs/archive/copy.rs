@@ -63,6 +63,9 @@ pub async fn copy_day(
         let has_rollups = catalog.files_of(pass.day).next().is_some();
         let archived = if has_rollups { None } else { Some(catalog.archive.count_values(pass.day).await?) };
         pass.finish(Counts { read, archived }).await?;
+        if pass.covers_every_series() {
+            report.compared_days.insert(pass.day);
+        }
     }
     report
         .errors

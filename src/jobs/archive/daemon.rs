@@ -20,6 +20,7 @@ use super::{ArchiveJobError, Report, copy_days, ended_days, has_ended_days, hold
 use crate::archive::{Archive, CurrentArchive, Owner};
 use crate::jobs::{Job, jittered};
 use crate::model::time::{self, Bucket, MINUTE, SECOND};
+use crate::storage::segments::Manifest;
 use crate::storage::{Lease, StoreConnection, Work, moving, unarchived};
 
 /// A poll looks at the manifests as they were last read, and sends Redis nothing.
@@ -29,6 +30,9 @@ const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(600);
 const MAX_PAUSE: Duration = Duration::from_secs(120);
 /// After this long, a round leaves the other old days for the next one, so that new days do not wait for years of them.
 const MAX_ROUND: Duration = Duration::from_secs(600);
+/// Work waits until no history has come for this long, but no longer than [`MAX_WAIT_FOR_BACKFILL`].
+const BACKFILL_ENDS_AFTER: i64 = 15 * SECOND;
+const MAX_WAIT_FOR_BACKFILL: Duration = Duration::from_secs(300);
 /// A day is due this long after its end, so that its last points can arrive and be rolled up first.
 const GRACE: i64 = 15 * MINUTE;
 /// A bucket outlasts its last write by half an hour, so this is in time for any that a late point has just made.
@@ -142,6 +146,7 @@ async fn poll_loop(job: &Job, shared: &Shared) {
     let mut held_at = BTreeMap::new();
     let mut checked_revision = None;
     let mut next_idle_check = Instant::now();
+    let mut last_round = Instant::now();
     loop {
         sleep(jittered(POLL_INTERVAL)).await;
         let policy = job.store.policy();
@@ -159,7 +164,7 @@ async fn poll_loop(job: &Job, shared: &Shared) {
         let mut has_work = shared.needs_upkeep.take();
         for (day, segments) in moving::segments_by_day(&manifests, &policy, now) {
             let newest = segments.iter().map(|segment| segment.header.since).max().unwrap_or(now);
-            let due_at = moving::due_at(&policy, day);
+            let due_at = moving::due_at(&policy, job.store.is_packed(), day);
             if due_at <= now {
                 backlog.insert(day, due_at.max(newest));
             }
@@ -167,14 +172,23 @@ async fn poll_loop(job: &Job, shared: &Shared) {
         }
         backlog.extend(due.iter().map(|due| (due.day, due.since)));
         has_work |= !backlog.is_empty();
+        // A backfill that is under way would have the same files rewritten again and again.
+        let has_waited = last_round.elapsed() >= MAX_WAIT_FOR_BACKFILL;
+        has_work &= !is_backfilling(&manifests, now) || has_waited || job.store.client().memory.tight_limit().is_some();
         if has_work || checked_revision != Some(policy.revision) || Instant::now() >= next_idle_check {
             checked_revision = Some(policy.revision);
+            last_round = Instant::now();
             next_idle_check = Instant::now() + jittered(IDLE_CHECK_INTERVAL);
             shared.polled.notify_one();
         }
         export_backlog(job, &backlog);
         hold_due_days(job, &connection, shared, &due, &mut held_at).await;
     }
+}
+
+fn is_backfilling(manifests: &[Arc<Manifest>], now: i64) -> bool {
+    let mut headers = manifests.iter().flat_map(|manifest| manifest.segments()).map(|segment| &segment.header);
+    headers.any(|header| header.backfilled_until.is_some() && now < header.since + BACKFILL_ENDS_AFTER)
 }
 
 /// `backlog` has the days that are to be copied or moved, each with the time since when.
@@ -196,7 +210,7 @@ async fn hold_due_days(
     held_at.retain(|day, at| at.elapsed() < HOLD_AGAIN_AFTER && due.iter().any(|due| due.day == *day));
     for &DueDay { day, .. } in due {
         let first_bucket_end = day.start + job.store.config().storage.bucket.nanos();
-        let is_expiring = first_bucket_end + job.store.policy().raw_of(day) <= time::now();
+        let is_expiring = first_bucket_end + job.store.policy().shortest_raw() <= time::now();
         if (shared.is_failing.get() || is_expiring) && !held_at.contains_key(&day) {
             match hold(connection, day).await {
                 Ok(()) => {

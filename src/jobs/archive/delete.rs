@@ -1,49 +1,50 @@
-//! Removes a metric from the archive's files.
+//! Removes the points of a delete from the archive's files.
+
+use std::sync::Arc;
 
 use super::owner::claim;
 use super::upkeep::Upkeep;
 use super::{ArchiveJobError, Report, commit};
 use crate::archive::{Archive, Replacement};
-use crate::jobs::Job;
-use crate::model::Series;
-use crate::storage::segments::Change;
-use crate::storage::{Lease, Store, Work};
+use crate::storage::{Deletion, Lease, StoreConnection};
 
-/// Call this once Redis no longer has the metric, or the next pass would archive it again.
-pub async fn delete_metric(store: &Store, archive: &Archive, metric: &str) -> Result<(), ArchiveJobError> {
-    let connection = Job::new("archive", store).connect_to_all().await?;
-    let lease = Lease::wait_for(&connection, Work::Archive).await?;
-    let delete = async {
-        claim(&connection, archive).await?;
-        // The files are listed under the lease, because a pass that was under way may have added some.
-        let mut report = Report::default();
-        let mut upkeep = Upkeep::begin(&connection, &lease, archive, &mut report).await?;
-        for file in upkeep.catalog.files_of_metric(metric).await? {
+/// Call this once Redis no longer has the points, or the next pass would archive them again.
+pub async fn erase(
+    connection: &Arc<StoreConnection>,
+    lease: &Lease<'_>,
+    archive: &Archive,
+    deletion: &Deletion,
+    progress: &dyn Fn(usize, usize),
+) -> Result<(), ArchiveJobError> {
+    if archive.marker().await?.is_none() && !archive.has_days().await? {
+        return Ok(());
+    }
+    claim(connection, archive).await?;
+    let mut report = Report::default();
+    let mut upkeep = Upkeep::begin(connection, lease, archive, &mut report).await?;
+    let days = Vec::from_iter(upkeep.catalog.raw_days().filter(|day| deletion.touches(&day.range())));
+    let months = upkeep.catalog.months();
+    let steps = days.len() + months.len();
+    for (index, &day) in days.iter().enumerate() {
+        for file in upkeep.catalog.files_with_selected(day, &deletion.selector).await? {
             lease.renew().await?;
-            match archive.without_metric(&file, metric).await? {
-                Replacement::Upload(upload) => commit(&lease, *upload, &mut Report::default()).await?,
+            match archive.without_deleted(day, &file, deletion).await? {
+                Replacement::Unchanged => {}
+                Replacement::Upload(upload) => commit(lease, *upload, &mut Report::default()).await?,
                 Replacement::Nothing => {
                     lease.renew().await?;
-                    archive.delete(&file).await?;
+                    archive.remove_file(&file).await?;
                 }
             }
         }
-        let escaped = Series::escape(metric);
-        for files in upkeep.catalog.months() {
-            let mut has_metric = false;
-            for file in &files {
-                has_metric = has_metric || upkeep.catalog.has_metric(file, metric).await?;
-            }
-            if has_metric {
-                upkeep.merge(&files, &|text| Series::split(text).0 == escaped).await?;
-            }
-        }
-        upkeep.remove_unused().await
-    };
-    lease.hold_during(delete).await?;
-    // Daemons list the archive anew when a manifest has changed.
-    for partition in connection.keys.partitions() {
-        Change::announce(&connection, partition).await?;
+        progress(index + 1, steps);
     }
-    Ok(())
+    for (index, files) in months.iter().enumerate() {
+        if upkeep.catalog.has_deleted(files, deletion).await? {
+            upkeep.merge(files, Some(deletion)).await?;
+        }
+        progress(days.len() + index + 1, steps);
+    }
+    upkeep.renew_outdated().await?;
+    upkeep.remove_unused().await
 }

@@ -9,10 +9,10 @@ mod roll_up;
 mod upkeep;
 
 pub(super) use daemon::run;
-pub use delete::delete_metric;
+pub(super) use delete::erase;
 pub use owner::locate;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tracing::info;
@@ -39,6 +39,9 @@ pub struct Report {
     /// The files that had expired, or been replaced.
     pub files_removed: u64,
     pub errors: Vec<String>,
+    /// The days of which every series has just been compared with its file.
+    #[serde(skip)]
+    compared_days: BTreeSet<Bucket>,
 }
 
 impl Report {
@@ -96,7 +99,7 @@ pub async fn finish(
     let work = async {
         let days = Vec::from_iter(ended_days(&connection).await?.into_keys());
         copy_days(&connection, &lease, archive, &days, true, &mut report, &progress).await?;
-        if has_ended_days(&load_manifests(&connection).await?) || archive.marker().await?.is_some() {
+        if has_ended_days(&segments::load_all(&connection).await?) || archive.marker().await?.is_some() {
             owner::claim(&connection, archive).await?;
         }
         Upkeep::begin(&connection, &lease, archive, &mut report).await?.run(None).await
@@ -117,21 +120,13 @@ pub async fn finish(
 
 /// See [`unarchived::ended_days`].
 async fn ended_days(connection: &StoreConnection) -> Result<BTreeMap<Bucket, Option<i64>>, StoreError> {
-    Ok(unarchived::ended_days(&load_manifests(connection).await?, time::now()))
+    Ok(unarchived::ended_days(&segments::load_all(connection).await?, time::now()))
 }
 
 /// A store without any claims nothing, as it may be there only to read another store's archive.
 fn has_ended_days(manifests: &[Arc<Manifest>]) -> bool {
     let now = time::now();
     manifests.iter().flat_map(|manifest| manifest.segments()).any(|segment| segment.header.day().end() <= now)
-}
-
-async fn load_manifests(connection: &StoreConnection) -> Result<Vec<Arc<Manifest>>, StoreError> {
-    let mut manifests = Vec::new();
-    for partition in connection.keys.partitions() {
-        manifests.push(segments::load(connection, partition).await?);
-    }
-    Ok(manifests)
 }
 
 async fn commit(lease: &Lease<'_>, upload: Upload, report: &mut Report) -> Result<(), ArchiveJobError> {

@@ -47,19 +47,28 @@ pub(super) async fn claim(connection: &StoreConnection, archive: &Archive) -> Re
     match Owner::of(marker.as_ref(), &policy) {
         Owner::AnotherStore => Err(archive.not_ours().into()),
         Owner::ThisStore if is_on_record => {
-            if marker.and_then(|marker| marker.policy).as_ref() != Some(&policy) {
-                archive.put_marker(&policy).await?;
+            let recorded = marker.and_then(|marker| marker.policy);
+            if recorded.as_ref() == Some(&policy) {
+                return Ok(());
             }
-            Ok(())
+            // Redis may have gone back to an earlier policy, as when it is restored from a snapshot.
+            if let Some(recorded) = recorded.filter(|recorded| recorded.shortened_at >= policy.shortened_at) {
+                meta::amend(connection, &|policy| policy.inherit(&recorded, time::now())).await?;
+            }
+            Ok(archive.put_marker(&connection.store.policy()).await?)
         }
         Owner::ThisStore | Owner::Nobody => take_over(connection, archive).await,
     }
 }
 
 async fn take_over(connection: &StoreConnection, archive: &Archive) -> Result<(), ArchiveJobError> {
-    let earlier = archive.recorded_policy().await?;
-    if earlier.is_some() || archive.has_days().await? {
-        meta::amend(connection, &|policy| policy.inherit(earlier.as_ref(), time::now())).await?;
+    if let Some(earlier) = archive.recorded_policy().await? {
+        meta::amend(connection, &|policy| policy.inherit(&earlier, time::now())).await?;
+    } else {
+        let steps = archive.steps().await?;
+        if !steps.is_empty() || archive.has_days().await? {
+            meta::amend(connection, &|policy| policy.inherit_unknown(&steps, time::now())).await?;
+        }
     }
     let policy = connection.store.policy();
     archive.put_marker(&policy).await?;

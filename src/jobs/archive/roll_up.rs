@@ -15,7 +15,7 @@ use crate::config::Tiers;
 use crate::model::time::{Bucket, DAY};
 use crate::storage::compaction::lifetime;
 use crate::storage::segments::{Column, InRedis, PageCache, Segment, Source, Union};
-use crate::storage::{Pace, StoreConnection};
+use crate::storage::{Pace, Policy, StoreConnection};
 
 /// A series with more values than this, and more windows, is read several times, for some of its fields each time.
 const MAX_VALUES: u64 = 50_000;
@@ -35,6 +35,8 @@ struct RollUp<'a> {
     earlier: Union<InArchive<'a>>,
     in_redis: Union<InRedis<'a>>,
     tiers: Tiers,
+    policy: &'a Policy,
+    now: i64,
 }
 
 /// Returns a file for each tier that has not expired by the time `now`.
@@ -53,6 +55,8 @@ pub async fn roll_up(sources: &Sources<'_>, generation: u64, now: i64) -> Result
         earlier: Union::new(earlier, "").await?,
         in_redis: Union::open(connection, &cache, &rollups, "").await?,
         tiers: policy.tiers_of(day),
+        policy: &policy,
+        now,
     };
 
     let mut files = Vec::new();
@@ -87,13 +91,15 @@ impl RollUp<'_> {
             let earlier = take_series(&mut self.earlier, &series).await?;
             let in_redis = take_series(&mut self.in_redis, &series).await?;
 
+            let (policy, now) = (self.policy.of_series(&series), self.now);
+            let is_kept = |step| lifetime::keeps_tier(&policy, step, day, now);
             let mut fields = BTreeSet::from_iter(earlier.keys().chain(in_redis.keys()));
             fields.extend(raw.iter().flat_map(|raw| &raw.fields));
             for some in Vec::from_iter(fields).chunks(self.fields_at_once(raw.as_ref())) {
                 for (&field, column) in some.iter().zip(self.read_raw(raw.as_ref(), some).await?) {
                     let mut stored = read_stored(&self.earlier, earlier.get(field)).await?;
                     stored.extend(read_stored(&self.in_redis, in_redis.get(field)).await?);
-                    column.write(&series, field, day, stored, files).await?;
+                    column.write(&series, field, day, stored, &is_kept, files).await?;
                 }
                 pace.yield_if_due().await;
             }

@@ -7,16 +7,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::roll_up::{Sources, roll_up};
-use super::{ArchiveJobError, Report, commit, copy, load_manifests};
+use super::{ArchiveJobError, Report, commit, copy};
 use crate::archive::rollups::FileWriter;
-use crate::archive::{Archive, ArchiveError, Catalog, Owner, RollupFile};
+use crate::archive::{Archive, ArchiveError, Catalog, Owner, RollupFile, RollupName};
 use crate::client::StoreError;
 use crate::codec::segment::Content;
 use crate::model::time::{self, Bucket, SECOND};
 use crate::storage::compaction::lifetime;
-use crate::storage::segments::{self, ReadError, Segment};
+use crate::storage::segments::{self, PageCache, ReadError, Segment};
 use crate::storage::unarchived::Pass;
-use crate::storage::{Lease, Policy, Store, StoreConnection, moving};
+use crate::storage::{Deletion, Lease, Policy, Store, StoreConnection, moving};
 
 /// A month that still gains days is merged once it has this many files.
 const FILES_PER_MERGE: usize = 8;
@@ -77,7 +77,7 @@ impl<'a> Upkeep<'a> {
     /// Does all that is due, but begins no day after the `deadline`. Returns whether any is left for that reason.
     pub async fn run(&mut self, deadline: Option<Instant>) -> Result<bool, ArchiveJobError> {
         let is_late = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
-        let manifests = load_manifests(self.connection).await?;
+        let manifests = segments::load_all(self.connection).await?;
         let mut in_redis = BTreeSet::from_iter(moving::segments_by_day(&manifests, &self.policy, self.now).into_keys());
         let mut has_more = false;
         self.read_memory_use().await?;
@@ -94,7 +94,7 @@ impl<'a> Upkeep<'a> {
         // Recent days are asked for most, so they come first.
         for day in days_to_roll_up(&self.catalog, &self.policy, self.now).into_iter().rev() {
             // In an archive without an owner, another store may still be adding to the young days.
-            let is_young = self.now < moving::due_at(&self.policy, day);
+            let is_young = self.now < self.due_at(day);
             if in_redis.contains(&day) || (is_young && self.catalog.owner == Owner::Nobody) {
                 continue;
             }
@@ -107,10 +107,18 @@ impl<'a> Upkeep<'a> {
         self.list_again().await?;
 
         for files in self.catalog.months() {
-            if is_worth_merging(&files, &waiting, &self.policy, self.now) {
-                let merged = Box::pin(self.merge(&files, &|_| false)).await;
-                self.report.note_damage(merged, || "cannot merge rollups".into())?;
-            }
+            has_more |= is_late();
+            let merge = async {
+                if !has_more
+                    && (self.is_worth_merging(&files, &waiting, deadline.is_none())
+                        || self.has_ended_rule(&files).await?)
+                {
+                    self.merge(&files, None).await?;
+                }
+                Ok(())
+            };
+            let merged = Box::pin(merge).await;
+            self.report.note_damage(merged, || "cannot merge rollups".into())?;
         }
         let removed = self.remove_unused().await;
         self.report.note_damage(removed, || "cannot remove replaced rollups".into())?;
@@ -118,15 +126,26 @@ impl<'a> Upkeep<'a> {
         Ok(has_more)
     }
 
-    /// Replaces `files`, which are one of [`Catalog::months`], by one that lacks the unwanted series.
+    /// Replaces `files`, which are one of [`Catalog::months`], by one. It lacks the points of `deletion`.
     pub async fn merge(
         &mut self,
         files: &[Arc<RollupFile>],
-        is_unwanted: &dyn Fn(&str) -> bool,
+        deletion: Option<&Deletion>,
     ) -> Result<(), ArchiveJobError> {
         let generation = self.take_generation();
-        let writer = self.catalog.merge(files, generation, is_unwanted).await?;
+        let writer = self.catalog.merge(files, generation, deletion).await?;
         self.commit(writer).await
+    }
+
+    /// Makes the rollups of each outdated day anew.
+    pub async fn renew_outdated(&mut self) -> Result<(), ArchiveJobError> {
+        self.list_again().await?;
+        for day in self.catalog.rolled_up_days() {
+            if self.catalog.is_outdated(day) {
+                Box::pin(self.write_day(day, &[])).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Removes the files of rollups that have expired or been replaced.
@@ -140,15 +159,15 @@ impl<'a> Upkeep<'a> {
     /// Returns whether the day has moved.
     async fn move_if_due(&mut self, day: Bucket) -> Result<bool, ArchiveJobError> {
         let store = &self.connection.store;
-        let manifests = load_manifests(self.connection).await?;
+        let manifests = segments::load_all(self.connection).await?;
         let segments = moving::segments_by_day(&manifests, &self.policy, self.now).remove(&day).unwrap_or_default();
         // These are late points, or what is left of a move that was cut short.
         let has_moved_before = store.is_packed() && self.catalog.files_of(day).next().is_some();
-        let is_due =
-            moving::due_at(&self.policy, day) <= time::now() || has_moved_before || is_in_the_way(store, &segments);
-        let is_copied =
-            manifests.iter().all(|manifest| !manifest.raw_of(day).any(|segment| manifest.is_unarchived(segment)));
-        if segments.is_empty() || !is_due || !is_copied {
+        let is_due = self.due_at(day) <= time::now() || has_moved_before || is_in_the_way(store, &segments);
+        // Points that have come since the day was copied stay behind, so a trickle of them does not keep the day.
+        let raw = Vec::from_iter(segments.iter().filter(|segment| segment.header.content.is_raw()));
+        let is_copied = |segment: &&Arc<Segment>| !manifests[segment.partition.index()].is_unarchived(segment);
+        if segments.is_empty() || !is_due || !(raw.is_empty() || raw.iter().any(is_copied)) {
             return Ok(false);
         }
         if let Some(damaged) = segments.iter().find(|segment| segment.is_damaged) {
@@ -157,7 +176,8 @@ impl<'a> Upkeep<'a> {
             return Ok(false);
         }
 
-        if segments.iter().any(|segment| segment.header.content == Content::Samples) {
+        let has_samples = raw.iter().any(|segment| segment.header.content == Content::Samples);
+        if has_samples && !self.report.compared_days.contains(&day) {
             // The day's files may have been lost or changed since they were written.
             let values = self.catalog.archive.count_values(day).await?;
             if manifests.iter().any(|manifest| manifest.whole.get(&day) != Some(&values)) {
@@ -222,6 +242,36 @@ impl<'a> Upkeep<'a> {
         Ok(())
     }
 
+    fn due_at(&self, day: Bucket) -> i64 {
+        moving::due_at(&self.policy, self.connection.store.is_packed(), day)
+    }
+
+    /// `waiting` has the days that will yet get files.
+    fn is_worth_merging(&self, files: &[Arc<RollupFile>], waiting: &BTreeSet<Bucket>, is_thorough: bool) -> bool {
+        let days = files[0].name.days;
+        let last_day = days.last_of_month();
+        let is_complete = self.due_at(last_day) <= self.now && waiting.range(days.month..=last_day).next().is_none();
+        // A few late points are no reason to rewrite a whole month.
+        let has_replaced_days = files.iter().any(|file| file.current != file.name.days);
+        files.len() >= if is_complete && (is_thorough || !has_replaced_days) { 2 } else { FILES_PER_MERGE }
+    }
+
+    /// Whether a rule's retention of the month has ended since a file was written, so that some series can go.
+    async fn has_ended_rule(&self, files: &[Arc<RollupFile>]) -> Result<bool, ArchiveError> {
+        let RollupName { step, days, .. } = files[0].name;
+        let tiers = self.policy.every_tier().filter(|tier| tier.step == step);
+        let ends = tiers.map(|tier| lifetime::tier_until(days.last_of_month(), tier).saturating_mul(SECOND));
+        let last_end = ends.chain(self.policy.shortened_at).filter(|&end| end <= self.now).max();
+        let Some(last_end) = last_end.filter(|_| self.policy.has_rules()) else { return Ok(false) };
+        let cache = PageCache::for_one_pass();
+        for file in files {
+            if self.catalog.archive.open_rollups(file, file.current, &cache).await?.directory.header.since < last_end {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn take_generation(&mut self) -> u64 {
         self.next_generation += 1;
         self.next_generation - 1
@@ -234,12 +284,4 @@ impl<'a> Upkeep<'a> {
         }
         Ok(())
     }
-}
-
-/// `waiting` has the days that will yet get files.
-fn is_worth_merging(files: &[Arc<RollupFile>], waiting: &BTreeSet<Bucket>, policy: &Policy, now: i64) -> bool {
-    let days = files[0].name.days;
-    let has_ended = moving::due_at(policy, days.last_of_month()) <= now;
-    let is_complete = has_ended && waiting.range(days.month..=days.last_of_month()).next().is_none();
-    files.len() >= if is_complete { 2 } else { FILES_PER_MERGE }
 }

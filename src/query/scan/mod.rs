@@ -14,9 +14,9 @@ use super::error::{MAX_INSTANT_BYTES, QueryError};
 use super::find::Selection;
 use super::warnings::Warnings;
 use crate::client::StoreError;
-use crate::model::Columns;
 use crate::model::time::{self, Bucket, Width};
-use crate::storage::{Amount, Found, Policy, View};
+use crate::model::{Columns, Series};
+use crate::storage::{Amount, Deletion, Found, Policy, View};
 
 const MAX_INSTANT_WEIGHT: usize = MAX_INSTANT_BYTES / Columns::CELL_BYTES;
 
@@ -52,16 +52,25 @@ impl<'a> Scan<'a> {
         Self { series, fields, policy, bucket_width, redis, archive, footers, warnings: warnings.clone() }
     }
 
+    /// The deletes of the series that are under way. Their points may still be stored, and must not be served.
+    fn deletions_of(&self, series: &Series) -> impl Iterator<Item = &Deletion> {
+        self.redis.deletions().iter().filter(|deletion| deletion.selector.selects(series.text()))
+    }
+
+    fn is_being_deleted(&self, series: &Series, day: Bucket) -> bool {
+        self.deletions_of(series).any(|deletion| deletion.touches(&day.range()))
+    }
+
     /// Passes on the outcome of a read from Redis, and warns of any key that it had to go without.
     fn checked<T>(&self, read: Result<T, StoreError>) -> Result<T, QueryError> {
         self.warnings.add_problems(&self.redis);
         Ok(read?)
     }
 
-    /// Whether the day's first bucket is past its retention.
-    pub fn is_expiring(&self, day: Bucket) -> bool {
+    /// Whether the day's first bucket is past the series' retention.
+    pub fn is_expiring(&self, series: &Series, day: Bucket) -> bool {
         let first = self.bucket_width.bucket(day.start);
-        first.end().saturating_add(self.policy.raw_of(first)) < time::now()
+        first.end().saturating_add(self.policy.of_series(series.text()).raw_of(first)) < time::now()
     }
 }
 

@@ -39,6 +39,9 @@ impl Scan<'_> {
 
     /// Appends one field's raw values on `day`, in time order.
     pub async fn read_floats(&self, column: &ColumnRange<'_>, day: Bucket, out: &mut Floats) -> Result<(), QueryError> {
+        if self.is_being_deleted(column.series, day) {
+            return Box::pin(self.read_floats_as_points(column, day, out)).await;
+        }
         if !self.archive.covers(day) {
             return self.checked(self.redis.read_floats(column, day, out).await);
         }
@@ -59,8 +62,13 @@ impl Scan<'_> {
     /// The time of the series' last raw point.
     pub async fn newest_time(&self, found: &Found) -> Result<Option<i64>, QueryError> {
         let mut newest = self.checked(Box::pin(self.redis.newest_time(found)).await)?;
+        let is_deleted =
+            |time: &mut i64| self.deletions_of(&found.series).any(|deletion| deletion.range().contains(time));
+        let must_read = newest.take_if(is_deleted).is_some();
         let snapshot = self.archive.snapshot(&self.redis).await?;
-        for &day in found.days.iter().rev().filter(|&&day| self.is_in_archive(&snapshot, &found.series, day)) {
+        for &day in
+            found.days.iter().rev().filter(|&&day| must_read || self.is_in_archive(&snapshot, &found.series, day))
+        {
             let mut next = Some(newest.map_or(day.start, |newest| day.start.max(newest + 1)));
             while let Some(from) = next.filter(|&from| from < day.end()) {
                 let part = self.read(found, from..=day.end() - 1, FULL_PART, Age::Any).await?;
@@ -76,12 +84,8 @@ impl Scan<'_> {
         self.footers.values_of(series, day)
     }
 
-    pub fn may_have_archived_points(&self, series: &Series, day: Bucket) -> bool {
-        self.is_in_archive(&self.archive.last_snapshot(), series, day)
-    }
-
     pub fn may_have_raw_points(&self, series: &Series, day: Bucket) -> bool {
-        self.redis.may_have_points(series, day) || self.may_have_archived_points(series, day)
+        self.redis.may_have_points(series, day) || self.is_in_archive(&self.archive.last_snapshot(), series, day)
     }
 
     /// Whether Redis has samples within `range` that are past their retention, and are served only as windows.
@@ -138,6 +142,9 @@ impl Scan<'_> {
         columns.append(recent.columns);
         columns.sort_and_dedup();
         let rest = recent.rest.or(archived.rest);
+        for deletion in self.deletions_of(series) {
+            columns.0.values_mut().for_each(|cells| deletion.remove_cells(cells));
+        }
         columns.narrow(&covered_range(range, rest), fields);
         Ok(PartialRead { points: columns.longest(), columns, rest })
     }

@@ -29,9 +29,13 @@ impl Scan<'_> {
         Tiers::new(foreign.map(|step| Tier { step, retention: i64::MAX }).chain(own.all().iter().copied()).collect())
     }
 
+    pub fn has_archived_rollups(&self, day: Bucket) -> bool {
+        self.archive.last_snapshot().catalog_for(day).is_some_and(|catalog| catalog.files_of(day).next().is_some())
+    }
+
     /// `None` unless the day is such a one for the series.
     pub async fn moved_day(&self, series: &Series, day: Bucket) -> Result<Option<MovedDay>, QueryError> {
-        if !self.archive.covers(day) {
+        if !self.archive.covers(day) || self.is_being_deleted(series, day) {
             return Ok(None);
         }
         let snapshot = self.archive.snapshot(&self.redis).await?;
@@ -41,7 +45,11 @@ impl Scan<'_> {
         if self.checked(Box::pin(self.redis.has_any(series, day)).await)? {
             return Ok(None);
         }
-        let steps = catalog.files_of(day).map(|file| file.name.step).collect();
+        let steps = catalog
+            .files_of(day)
+            .map(|file| file.name.step)
+            .filter(|&step| catalog.keeps(series.text(), step, day))
+            .collect();
         Ok(Some(MovedDay { steps, has_raw_points: catalog.has_raw(day) }))
     }
 
@@ -89,7 +97,11 @@ impl Scan<'_> {
         loop {
             let snapshot = self.archive.snapshot(&self.redis).await?;
             let outcome = Box::pin(self.try_windows(&snapshot, &unread)).await;
-            if let Some(read) = self.archive.accept(&snapshot, &self.redis, outcome)? {
+            if let Some(mut read) = self.archive.accept(&snapshot, &self.redis, outcome)? {
+                for deletion in self.deletions_of(series) {
+                    read.windows.0.values_mut().for_each(|windows| _ = deletion.remove_windows(windows, step));
+                }
+                read.windows.0.retain(|_, windows| !windows.is_empty());
                 return Ok((read.windows, read.rest));
             }
         }
@@ -118,9 +130,8 @@ impl Scan<'_> {
     /// The time from which the day's rollups may be behind its raw points. Ask before reading them.
     pub async fn rollups_behind_from(&self, series: &Series, day: Bucket) -> Result<Option<i64>, QueryError> {
         let in_redis = self.checked(Box::pin(self.redis.rollups_behind_from(series, day)).await)?;
-        let snapshot = self.archive.snapshot(&self.redis).await?;
-        let is_in_archive = snapshot.catalog_for(day).is_some_and(|catalog| catalog.files_of(day).next().is_some());
-        if is_in_archive && self.moved_day(series, day).await?.is_none() {
+        let is_outdated = self.moved_day(series, day).await?.is_none() && self.has_archived_rollups(day);
+        if is_outdated || self.is_being_deleted(series, day) {
             return Ok(Some(day.start));
         }
         Ok(in_redis)

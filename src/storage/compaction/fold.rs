@@ -12,12 +12,15 @@ use crate::codec::block::{Block, RowKind};
 use crate::codec::journal::Sorter;
 use crate::codec::segment::{Content, Header};
 use crate::model::Columns;
-use crate::model::time::{self, Bucket};
+use crate::model::time::{self, Bucket, DAY, SECOND};
 use crate::model::wire::Damaged;
 use crate::storage::connection::StoreConnection;
 use crate::storage::keys::Partition;
-use crate::storage::segments::{self, Change, SealedJournal, SegmentWriter};
+use crate::storage::segments::{self, Change, ClassWriters, Classifier, SealedJournal};
 use crate::storage::{journal, open};
+
+/// The pieces of a backfill may share windows, which are exact only if they are computed from all the pieces.
+const BACKFILL_KEPT_FOR: i64 = DAY;
 
 #[derive(Debug, Default)]
 pub struct Folded {
@@ -131,39 +134,45 @@ async fn write_segments(
     Ok(())
 }
 
-/// New segments of samples or listings, one for each bucket.
+/// New segments of samples or listings, one for each bucket and class.
 pub(super) struct Outputs<'a> {
     change: &'a Change<'a>,
     content: Content,
+    classifier: Classifier,
     /// Each with the times that it has so far.
-    writers: BTreeMap<Bucket, (SegmentWriter<'a>, RangeInclusive<i64>)>,
+    writers: BTreeMap<Bucket, (ClassWriters<'a>, RangeInclusive<i64>)>,
 }
 
 impl<'a> Outputs<'a> {
     pub fn new(change: &'a Change<'a>, content: Content) -> Self {
-        Self { change, content, writers: BTreeMap::new() }
+        Self { change, content, classifier: Classifier::new(change), writers: BTreeMap::new() }
     }
 
     /// Adds sorted columns. Series must be added in the order of their texts.
     pub async fn add(&mut self, series: &str, bucket: Bucket, columns: &Columns) -> Result<(), StoreError> {
         let Some(span) = columns.span() else { return Ok(()) };
-        let start = || (SegmentWriter::new(self.change, Purpose::Reclaim), span.clone());
-        let (writer, times) = self.writers.entry(bucket).or_insert_with(start);
+        let start = || (ClassWriters::new(self.change, Purpose::Reclaim), span.clone());
+        let (writers, times) = self.writers.entry(bucket).or_insert_with(start);
         *times = *times.start().min(span.start())..=*times.end().max(span.end());
-        writer.add_series(series, columns).await
+        writers.of(self.classifier.class_of(series)).add_series(series, columns).await
     }
 
     /// `min_until` has the buckets that must be kept for longer than the policy says.
     pub async fn finish(self, sequence: u64, min_until: &BTreeMap<Bucket, i64>) -> Result<(), StoreError> {
-        let policy = self.change.connection.store.policy();
         let content = self.content;
-        let since = time::now();
-        for (bucket, (writer, times)) in self.writers {
-            let until = lifetime::until(&policy, content, bucket).max(min_until.get(&bucket).copied()).unwrap_or(0);
+        let now = time::now();
+        for (bucket, (of_bucket, times)) in self.writers {
             let (first, last) = times.into_inner();
-            let Bucket { start, width } = bucket;
-            let header = Header { content, start, width, first, last, sequence, level: 0, since, until };
-            writer.finish(header, lifetime::first_expiry(&policy, content, bucket, until)).await?;
+            for (class, writer) in of_bucket.writers {
+                let policy = self.classifier.policy.of_class(class.as_ref());
+                let until = lifetime::until(&policy, content, bucket).max(min_until.get(&bucket).copied()).unwrap_or(0);
+                let is_backfill = content == Content::Samples && until <= now / SECOND;
+                let backfilled_until = is_backfill.then_some((now + BACKFILL_KEPT_FOR) / SECOND);
+                let header =
+                    Header { first, last, backfilled_until, class, ..Header::new(content, bucket, sequence, until) };
+                let expiry = lifetime::first_expiry(&policy, &header);
+                writer.finish(header, expiry).await?;
+            }
         }
         Ok(())
     }

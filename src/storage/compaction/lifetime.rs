@@ -1,8 +1,8 @@
-//! How long segments are kept.
+//! How long segments are kept. Give these functions the policy of the segment's class.
 
-use crate::codec::segment::Content;
+use crate::codec::segment::{Content, Header};
 use crate::config::Tier;
-use crate::model::time::{Bucket, SECOND, Width};
+use crate::model::time::{Bucket, SECOND};
 use crate::storage::keys;
 use crate::storage::policy::Policy;
 
@@ -35,11 +35,11 @@ pub fn tier_until(day: Bucket, tier: Tier) -> i64 {
 
 /// The expiry of a new segment's slices. Samples are kept for their longest tier and for the archive, so that an
 /// outage costs neither of those anything.
-pub fn first_expiry(policy: &Policy, content: Content, bucket: Bucket, until: i64) -> i64 {
-    if content != Content::Samples {
-        return until;
+pub fn first_expiry(policy: &Policy, header: &Header) -> i64 {
+    if header.content != Content::Samples {
+        return header.until;
     }
-    let day = Width::Day.bucket(bucket.start);
-    let hold = if policy.archive.is_some() { policy.longest_hold() / SECOND } else { 0 };
-    policy.tiers_of(day).all().iter().map(|&tier| tier_until(day, tier)).fold(until + hold, i64::max)
+    let day = header.day();
+    let held_until = header.until.max(header.backfilled_until.unwrap_or(0)) + policy.longest_hold() / SECOND;
+    policy.tiers_of(day).all().iter().map(|&tier| tier_until(day, tier)).fold(held_until, i64::max)
 }

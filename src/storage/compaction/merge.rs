@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use crate::client::Purpose;
 use crate::codec::chunk;
-use crate::codec::segment::{ChunkPlace, Header};
+use crate::codec::segment::ChunkPlace;
 use crate::model::{Cell, sort_and_dedup};
 use crate::storage::pace::Pace;
 use crate::storage::segments::{
     Change, Column, ColumnChunks, PageCache, ReadError, RedisReader, Segment, SegmentWriter, Union,
 };
 
-/// `inputs` are neighbours in one stack, oldest first.
+/// `inputs` are neighbours of one class in one stack, oldest first.
 pub async fn merge(change: &Change<'_>, inputs: &[Arc<Segment>]) -> Result<(), ReadError> {
     let mut header = inputs[0].header.clone();
     for Segment { header: other, .. } in inputs.iter().map(Arc::as_ref) {
@@ -21,25 +21,8 @@ pub async fn merge(change: &Change<'_>, inputs: &[Arc<Segment>]) -> Result<(), R
         header.level = header.level.max(other.level.saturating_add(1));
         header.since = header.since.min(other.since);
         header.until = header.until.max(other.until);
+        header.backfilled_until = header.backfilled_until.max(other.backfilled_until);
     }
-    rewrite(change, inputs, header, &|_| false).await
-}
-
-/// Rewrites one segment without the series that `is_unwanted` picks.
-pub async fn rewrite_without(
-    change: &Change<'_>,
-    segment: &Arc<Segment>,
-    is_unwanted: &dyn Fn(&str) -> bool,
-) -> Result<(), ReadError> {
-    rewrite(change, std::slice::from_ref(segment), segment.header.clone(), is_unwanted).await
-}
-
-async fn rewrite(
-    change: &Change<'_>,
-    inputs: &[Arc<Segment>],
-    header: Header,
-    is_unwanted: &dyn Fn(&str) -> bool,
-) -> Result<(), ReadError> {
     let cache = PageCache::for_one_pass();
     let mut union = Union::open(change.connection, &cache, inputs, "").await?;
     let mut writer = SegmentWriter::new(change, Purpose::Reclaim);
@@ -47,7 +30,6 @@ async fn rewrite(
     let mut cells = Vec::new();
     while let Some(Column { series, field, parts }) = union.next().await? {
         match &parts[..] {
-            _ if is_unwanted(&series) => {}
             [_, _, ..] if header.content.is_raw() => {
                 let mut merged = MergedCells::new(&union.readers, &parts);
                 while merged.add_next(&mut cells).await? {
@@ -71,9 +53,6 @@ async fn rewrite(
     }
     for segment in inputs {
         change.retire(segment);
-    }
-    if writer.builder.chunks() == 0 {
-        return Ok(());
     }
     let expiry = inputs.iter().map(|segment| segment.expiry).fold(header.until, i64::max);
     Ok(writer.finish(header, expiry).await?)

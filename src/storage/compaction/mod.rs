@@ -9,18 +9,18 @@ mod merge;
 mod open_rollup;
 mod rollup;
 pub mod schedule;
+mod split;
 mod staging;
 mod tiers;
 
 pub use fold::fold;
-pub use merge::rewrite_without;
 pub use staging::{Rank, Staging};
 
 use redis::Cmd;
 
 use super::connection::StoreConnection;
 use super::keys::Partition;
-use super::segments::{Change, Manifest, ReadError, Segment};
+use super::segments::{self, Change, Manifest, ReadError, Segment};
 use crate::client::StoreError;
 use schedule::Step;
 
@@ -43,12 +43,32 @@ pub async fn perform(
     step: &Step,
     is_paced: bool,
 ) -> Result<Option<Done>, StoreError> {
+    let Step::RollUp(plan) = step else { return commit(connection, partition, manifest, step, is_paced).await };
+    let Some((from_keys, from_samples)) = plan.by_source() else {
+        return commit(connection, partition, manifest, step, is_paced).await;
+    };
+    // The second step builds on what the first has written.
+    if commit(connection, partition, manifest, &Step::RollUp(from_keys), is_paced).await?.is_none() {
+        return Ok(None);
+    }
+    let manifest = segments::load(connection, partition).await?;
+    commit(connection, partition, &manifest, &Step::RollUp(from_samples), is_paced).await
+}
+
+async fn commit(
+    connection: &StoreConnection,
+    partition: Partition,
+    manifest: &Manifest,
+    step: &Step,
+    is_paced: bool,
+) -> Result<Option<Done>, StoreError> {
     let change = Change::new(connection, partition);
     let mut done = Done::default();
     let prepared = match step {
         Step::Tidy(tidying) => tidy(&change, tidying).await.map_err(ReadError::from),
+        Step::Split(segment) => split::split(&change, segment).await,
         Step::Merge(inputs) => merge::merge(&change, inputs).await,
-        Step::RollUp(plan) => rollup::roll_up(&change, manifest, plan, is_paced, &mut done).await,
+        Step::RollUp(plan) => Box::pin(rollup::roll_up(&change, manifest, plan, is_paced, &mut done)).await,
     };
     if prepared.is_ok() && change.is_empty() {
         return Ok(None);

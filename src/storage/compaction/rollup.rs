@@ -9,7 +9,7 @@ use super::{Done, open_rollup};
 use crate::codec::segment::Content;
 use crate::model::{Value, add_cells};
 use crate::storage::pace::Pace;
-use crate::storage::segments::{Change, InRedis, Manifest, PageCache, ReadError, Segment, Union};
+use crate::storage::segments::{Change, ColumnChunks, InRedis, Manifest, PageCache, ReadError, Segment, Union};
 
 /// A column with more samples than this in a day is always kept as windows.
 const MAX_KEPT_SAMPLES: usize = 100_000;
@@ -26,11 +26,9 @@ pub async fn roll_up(
     let first_changed = plan.changed.iter().map(|segment| segment.header.start).min().unwrap_or(plan.day.start);
     let is_needed =
         |segment: &&Arc<Segment>| segment.header.content == Content::Samples && segment.header.start >= first_changed;
-    let mut inputs = Vec::from_iter(manifest.raw_of(plan.day).filter(is_needed).cloned());
-    let has_samples = !inputs.is_empty();
-    if !has_samples {
-        inputs.clone_from(&plan.changed);
-    }
+    let has_samples = plan.changed.iter().any(|segment| segment.header.content == Content::Samples);
+    let mut inputs =
+        if has_samples { manifest.raw_of(plan.day).filter(is_needed).cloned().collect() } else { plan.changed.clone() };
     let raw_inputs = inputs.len();
     inputs.extend(tiers.stored(manifest));
     for segment in &inputs {
@@ -44,7 +42,7 @@ pub async fn roll_up(
     } else {
         open_rollup::from_buckets(change.connection, &mut union, raw_inputs, &mut tiers, is_paced, done).await?;
     }
-    tiers.finish(plan.changed.iter().map(|segment| segment.header.sequence).max().unwrap_or(0)).await
+    tiers.finish(manifest, plan.sequence).await
 }
 
 /// The first `raw_inputs` of the union's segments are samples. Returns the number of series that had changed.
@@ -68,6 +66,7 @@ async fn from_samples(
         let (raw, stored) = column.parts.split_at(column.parts.partition_point(|part| part.reader < raw_inputs));
         let mut windows = vec![Vec::new(); steps.len()];
         let mut may_keep = true;
+        let raw = &Vec::from_iter(kept_samples(union, stored).await?.into_iter().chain(raw.iter().cloned()));
         let mut merged = MergedCells::new(&union.readers, raw);
         cells.clear();
         let mut added = 0;
@@ -96,4 +95,13 @@ async fn from_samples(
         pace.yield_if_due().await;
     }
     Ok(series_count)
+}
+
+/// The column of the finest stored tier, if that has kept its samples. They may be all that is left of earlier points.
+async fn kept_samples(union: &Union<InRedis<'_>>, stored: &[ColumnChunks]) -> Result<Option<ColumnChunks>, ReadError> {
+    let content_of = |part: &ColumnChunks| union.readers[part.reader].source.segment.header.content;
+    // Of a tier's segments, the newest has the whole column.
+    let Some(finest) = stored.iter().rev().min_by_key(|part| content_of(part)) else { return Ok(None) };
+    let has_samples = union.readers[finest.reader].has_samples(finest.chunks[0]).await?;
+    Ok(has_samples.then(|| finest.clone()))
 }

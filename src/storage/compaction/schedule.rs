@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::lifetime;
@@ -38,6 +39,8 @@ const LISTING_BYTES_PER_SECOND: u64 = 64;
 pub enum Effort {
     /// Only what repays its cost.
     Usual,
+    /// Also what frees memory, because Redis is short of it.
+    Reclaiming,
     /// Also every merge that is possible, and the rollups of buckets that are still growing.
     Full,
 }
@@ -52,7 +55,9 @@ pub struct Task {
 #[derive(Debug)]
 pub enum Step {
     Tidy(Tidying),
-    /// Neighbours in one stack, oldest first.
+    /// A segment whose series are not sorted by the present retention rules.
+    Split(Arc<Segment>),
+    /// Neighbours of one class in one stack, oldest first.
     Merge(Vec<Arc<Segment>>),
     RollUp(RollUp),
 }
@@ -78,13 +83,26 @@ pub struct RollUp {
     pub changed: Vec<Arc<Segment>>,
     /// Whether samples past their retention are waiting for it.
     pub is_overdue: bool,
+    /// The sequence number up to which the tiers are then up to date. `None` leaves it as it is.
+    pub sequence: Option<u64>,
+}
+
+impl RollUp {
+    /// Splits a plan that has both listings and samples, as a day of the open layout may after a backfill.
+    pub fn by_source(&self) -> Option<(Self, Self)> {
+        let (samples, listings): (Vec<_>, Vec<_>) =
+            self.changed.iter().cloned().partition(|segment| segment.header.content == Content::Samples);
+        let has_both = !samples.is_empty() && !listings.is_empty();
+        let with = |changed, sequence| Self { changed, sequence, tiers: self.tiers.clone(), ..*self };
+        has_both.then(|| (with(listings, None), with(samples, self.sequence)))
+    }
 }
 
 impl Step {
     /// False if it is only about segments that were folded after the one with `sequence`.
     pub fn has_any_up_to(&self, sequence: u64) -> bool {
         match self {
-            Self::Tidy(_) => true,
+            Self::Tidy(_) | Self::Split(_) => true,
             Self::Merge(inputs) => inputs[0].header.sequence <= sequence,
             Self::RollUp(plan) => plan.changed.iter().any(|segment| segment.header.sequence <= sequence),
         }
@@ -94,6 +112,7 @@ impl Step {
     pub fn name(&self) -> (i64, Option<Content>) {
         match self {
             Self::Tidy(_) => (i64::MIN, None),
+            Self::Split(segment) => (segment.header.start, Some(segment.header.content)),
             Self::Merge(inputs) => (inputs[0].header.start, Some(inputs[0].header.content)),
             Self::RollUp(plan) => (plan.day.start, None),
         }
@@ -127,7 +146,15 @@ pub fn plan(manifest: &Manifest, policy: &Policy, now: i64, effort: Effort) -> V
     let (overdue, others): (Vec<_>, Vec<_>) =
         rollups.partition(|task| matches!(&task.step, Step::RollUp(plan) if plan.is_overdue));
     tasks.extend(overdue);
-    tasks.extend(manifest.stacks().filter_map(|stack| schedule.merge(stack)));
+    for stack in manifest.stacks() {
+        // Until a stack is sorted, a series may be in two classes, and a merge could change the order of its values.
+        let unsorted =
+            stack.iter().find(|segment| !segment.is_damaged && !policy.is_current(segment.header.class.as_ref()));
+        match unsorted {
+            Some(segment) => tasks.push(Task { due: now, step: Step::Split(segment.clone()) }),
+            None => tasks.extend(by_class(stack).iter().filter_map(|of_class| schedule.merge(of_class))),
+        }
+    }
     tasks.extend(others);
     tasks
 }
@@ -142,9 +169,9 @@ struct Schedule<'a> {
 impl Schedule<'_> {
     fn tidying(&self) -> Option<Task> {
         let mut tidying = Tidying::default();
-        for stack in self.manifest.stacks() {
-            let (until, expiry) = self.lifetime(stack);
-            for segment in stack {
+        for stack in self.manifest.stacks().flat_map(by_class) {
+            let (until, expiry) = self.lifetime(&stack);
+            for segment in &stack {
                 // No tier is made from a damaged segment, so it stays as a warning for as long as they would have.
                 let expiry = if segment.is_damaged { expiry.max(segment.expiry) } else { expiry };
                 if segment.has_expired(self.now) || expiry <= self.now / SECOND {
@@ -174,23 +201,25 @@ impl Schedule<'_> {
         (changes > 0).then_some(Task { due: self.now, step: Step::Tidy(tidying) })
     }
 
-    /// When a stack's retention ends, and when its slices should expire. Its retention never gets shorter here.
+    /// When the retention of a stack's class ends, and when its slices should expire. Its retention never gets shorter here.
     ///
     /// All its segments get the same, or an old value could outlive the one that replaced it.
     fn lifetime(&self, stack: &[Arc<Segment>]) -> (i64, i64) {
         let header = &stack[0].header;
-        let by_policy = lifetime::until(self.policy, header.content, header.bucket());
+        let policy = self.policy.of_class(header.class.as_ref());
+        let by_policy = lifetime::until(&policy, header.content, header.bucket());
         let until = stack.iter().map(|segment| segment.header.until).chain(by_policy).max().unwrap_or(header.until);
         if header.content != Content::Samples {
             return (until, until);
         }
-        let mut expiry = until;
         // A damaged segment never reaches a tier or the archive, so the others must not wait for that.
         let Some(newest) = stack.iter().rfind(|segment| !segment.is_damaged) else { return (until, until) };
-        if self.policy.archive.is_some() {
-            return (until, lifetime::first_expiry(self.policy, header.content, header.bucket(), until));
+        let backfilled_until = stack.iter().filter_map(|segment| segment.header.backfilled_until).max();
+        if policy.archive.is_some() {
+            return (until, lifetime::first_expiry(&policy, &Header { until, backfilled_until, ..header.clone() }));
         }
-        for &tier in self.policy.tiers_of(header.day()).all() {
+        let mut expiry = until.max(backfilled_until.filter(|_| self.effort != Effort::Reclaiming).unwrap_or(0));
+        for &tier in policy.tiers_of(header.day()).all() {
             if self.manifest.rolled_up(header.day(), tier.step) < Some(newest.header.sequence) {
                 expiry = expiry.max(lifetime::tier_until(header.day(), tier));
             }
@@ -200,7 +229,9 @@ impl Schedule<'_> {
 
     fn rollup(&self, day: Bucket) -> Option<Task> {
         let raw = Vec::from_iter(self.manifest.raw_of(day).cloned());
-        let samples = raw.iter().filter(|segment| segment.header.content == Content::Samples);
+        let has_tiers = |header: &Header| !self.policy.of_class(header.class.as_ref()).tiers_of(day).all().is_empty();
+        let samples =
+            raw.iter().filter(|segment| segment.header.content == Content::Samples && has_tiers(&segment.header));
         let overdue_at = samples.map(|segment| segment.header.until.saturating_mul(SECOND)).min().unwrap_or(i64::MAX);
         // With an archive, samples stay until their day moves there, and their last tiers are made on the way.
         let is_overdue = overdue_at <= self.now && self.policy.archive.is_none();
@@ -227,10 +258,12 @@ impl Schedule<'_> {
         if self.effort == Effort::Full {
             due = due.min(self.now);
         }
-        if is_overdue {
+        // A backfill that is under way would have its days rolled up again and again.
+        let is_backfill = changed.iter().all(|segment| segment.header.backfilled_until.is_some());
+        if is_overdue && (!is_backfill || self.effort != Effort::Usual) {
             due = overdue_at;
         }
-        Some(Task { due, step: Step::RollUp(RollUp { day, tiers, changed, is_overdue }) })
+        Some(Task { due, step: Step::RollUp(RollUp { day, tiers, changed, is_overdue, sequence: Some(newest) }) })
     }
 
     fn merge(&self, stack: &[Arc<Segment>]) -> Option<Task> {
@@ -283,6 +316,15 @@ impl Schedule<'_> {
         let is_quiet_at = (time_of(newest.sequence) + QUIET_AFTER).min(oldest_since(stack) + MAX_WAIT);
         is_quiet_at.max(newest.bucket().end().saturating_add(CLOSED_AFTER))
     }
+}
+
+/// Each class of a stack, in the stack's order.
+fn by_class(stack: &[Arc<Segment>]) -> Vec<Vec<Arc<Segment>>> {
+    let mut classes = BTreeMap::<_, Vec<_>>::new();
+    for segment in stack {
+        classes.entry(&segment.header.class).or_default().push(segment.clone());
+    }
+    classes.into_values().collect()
 }
 
 /// `enough` neighbours of one level, with any of a lower level that lie among them.

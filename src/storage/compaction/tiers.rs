@@ -11,13 +11,16 @@ use crate::codec::chunk::{self, USUAL_MAX_CELLS};
 use crate::codec::segment::{Content, Header};
 use crate::config::Tier;
 use crate::model::time::{self, Bucket};
-use crate::model::{Cell, Window, add_summaries, update_field};
-use crate::storage::segments::{Change, ColumnChunks, Manifest, ReadError, RedisReader, Segment, SegmentWriter};
+use crate::model::{Cell, Window, add_summaries, extend_windows, update_field};
+use crate::storage::segments::{
+    Change, ClassWriters, Classifier, ColumnChunks, Manifest, ReadError, RedisReader, Segment, SegmentWriter,
+};
 
 pub struct TierWriters<'a> {
     day: Bucket,
     /// The tiers to write and those that they are made from, the finest first.
     tiers: Vec<TierWork<'a>>,
+    classifier: Classifier,
 }
 
 struct TierWork<'a> {
@@ -25,7 +28,7 @@ struct TierWork<'a> {
     /// The index of the tier that it is made from. `None` if it is made from raw points.
     source: Option<usize>,
     /// `None` if it is computed only for the sake of a coarser tier.
-    writer: Option<SegmentWriter<'a>>,
+    writers: Option<ClassWriters<'a>>,
 }
 
 /// What has been recomputed of one column.
@@ -34,7 +37,7 @@ pub struct Fresh<'a> {
     pub field: &'a str,
     /// The windows of each of [`TierWriters::raw_steps`].
     pub windows: Vec<Vec<Window>>,
-    /// The cells that they were made from, if those are all of the day's and may be kept in place of windows.
+    /// The cells that they were made from, unless they are too many. They may be kept in place of windows.
     pub samples: Option<&'a [Cell]>,
 }
 
@@ -49,9 +52,13 @@ impl<'a> TierWriters<'a> {
         let work = |(index, &tier): (usize, &Tier)| TierWork {
             tier,
             source: needed[..index].iter().rposition(|finer| tier.step % finer.step == 0),
-            writer: plan.tiers.iter().any(|due| due.step == tier.step).then(|| SegmentWriter::new(change, purpose)),
+            writers: plan.tiers.iter().any(|due| due.step == tier.step).then(|| ClassWriters::new(change, purpose)),
         };
-        Self { day: plan.day, tiers: needed.iter().enumerate().map(work).collect() }
+        Self {
+            day: plan.day,
+            tiers: needed.iter().enumerate().map(work).collect(),
+            classifier: Classifier::new(change),
+        }
     }
 
     /// The steps of the tiers that are made from raw points.
@@ -74,6 +81,8 @@ impl<'a> TierWriters<'a> {
     ) -> Result<(), ReadError> {
         let mut from_raw = fresh.windows.into_iter();
         let mut done = Vec::<Vec<Window>>::new();
+        let class = self.classifier.class_of(fresh.series);
+        let policy = self.classifier.policy.of_class(class.as_ref());
         for work in &mut self.tiers {
             let step = work.tier.step;
             let mut windows = Vec::new();
@@ -86,10 +95,16 @@ impl<'a> TierWriters<'a> {
             if let Some(stored) = stored {
                 let recomputed =
                     std::mem::replace(&mut windows, readers[stored.reader].windows(&stored.chunks, step).await?);
+                if let Some(cells) = fresh.samples {
+                    extend_windows(&mut windows, cells, step);
+                }
                 update_field(&mut windows, recomputed);
             }
-            if let Some(writer) = &mut work.writer {
-                let samples = fresh.samples.filter(|_| work.source.is_none() && stored.is_none());
+            let is_kept = class.is_none() || lifetime::keeps_tier(&policy, step, self.day, time::now());
+            if let Some(writers) = work.writers.as_mut().filter(|_| is_kept) {
+                let seen: u64 = windows.iter().map(|(_, summary)| summary.seen).sum();
+                let samples = fresh.samples.filter(|cells| work.source.is_none() && cells.len() as u64 == seen);
+                let writer = writers.of(class.clone());
                 add_smaller(writer, fresh.series, fresh.field, &windows, samples);
                 writer.flush().await?;
             }
@@ -98,26 +113,21 @@ impl<'a> TierWriters<'a> {
         Ok(())
     }
 
-    /// `sequence` is the highest number of the samples and listings that the tiers are now made from.
-    pub async fn finish(self, sequence: u64) -> Result<(), ReadError> {
-        let Bucket { start, width } = self.day;
-        let since = time::now();
-        for TierWork { tier, writer, .. } in self.tiers {
-            let content = Content::Windows(tier.step);
-            let until = lifetime::tier_until(self.day, tier);
-            let header = Header {
-                content,
-                start,
-                width,
-                first: start,
-                last: self.day.end() - 1,
-                sequence,
-                level: 0,
-                since,
-                until,
-            };
-            if let Some(writer) = writer {
-                writer.finish(header, until).await?;
+    /// `sequence` is the highest number of the samples and listings that the tiers are now made from. With `None`, each
+    /// keeps the number that it has in `manifest`.
+    pub async fn finish(self, manifest: &Manifest, sequence: Option<u64>) -> Result<(), ReadError> {
+        let policy = &self.classifier.policy;
+        for TierWork { tier, writers, .. } in self.tiers {
+            let Some(mut outputs) = writers else { continue };
+            let sequence = sequence.or(manifest.rolled_up(self.day, tier.step)).unwrap_or(0);
+            if outputs.writers.is_empty() {
+                // An empty segment records how far the tier is up to date.
+                outputs.of(policy.class_of_all());
+            }
+            for (class, writer) in outputs.writers {
+                let content = Content::Windows(tier.step);
+                let until = lifetime::until(&policy.of_class(class.as_ref()), content, self.day).unwrap_or(1);
+                writer.finish(Header { class, ..Header::new(content, self.day, sequence, until) }, until).await?;
             }
         }
         Ok(())

@@ -135,7 +135,7 @@ async fn push(
     let policy = connection.store.policy();
     // Should no job ever fold it, its points must still last as long as any tier that is to be made from them.
     let life = policy.longest().saturating_add(policy.longest_hold() + 2 * DAY);
-    let expiry = latest_time.saturating_add(life) / SECOND;
+    let expiry = latest_time.max(time::now()).saturating_add(life) / SECOND;
     let bytes: usize = blocks.iter().map(Vec::len).sum();
     let transact = |deadline| {
         node.transact(bytes + CHECK.len() + 1024, move |commands| {

@@ -30,7 +30,12 @@ impl Kind<'_> {
         Some(match self {
             Self::Meta | Self::Unknown => return None,
             Self::OldPile { .. } | Self::OldRollup { .. } | Self::OldJournal | Self::OldRecord => return None,
-            Self::Open { bucket, .. } => bucket_expiry(policy, catalog.series_of(self)?, bucket),
+            Self::Open { bucket, series, .. } => {
+                // A key whose full name is unknown gets the longest retention of any rule.
+                let series = catalog.series_named(series).filter(|_| policy.has_rules());
+                let own_policy = series.map(|series| policy.of_series(series.text()));
+                bucket_expiry(own_policy.as_deref().unwrap_or(policy), catalog.series_of(self)?, bucket)
+            }
             Self::Names { first_day, .. } => {
                 Expiry { acceptable: 0..=i64::MAX, wanted: names::expiry(policy, first_day) }
             }

@@ -14,7 +14,7 @@ use crate::storage::connection::StoreConnection;
 pub async fn lengthen(connection: &StoreConnection) -> Result<(), StoreError> {
     let policy = connection.store.policy().without_former();
     // The index is not loaded, to save memory. A key with a shortened name may then expire at another moment of the
-    // same half hour, which is harmless.
+    // same half hour, or get the longest retention of any rule.
     let catalog = Catalog::default();
     for node in connection.primaries() {
         let mut scan = Scan::new(connection, node, "*");

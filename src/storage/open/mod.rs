@@ -1,10 +1,12 @@
 //! The open layout: a sorted set of times and a hash of JSON details for each series and bucket.
 
+mod erase;
 mod merge;
 pub mod names;
 mod read;
 mod write;
 
+pub use erase::erase;
 pub use read::{newest_time, read};
 pub use write::{write, write_with_min_expiry};
 

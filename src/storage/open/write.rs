@@ -161,7 +161,8 @@ impl<'a> Builder<'a> {
         transaction.runs.push(Run {
             series: first.series,
             detail_key,
-            expiry: keys::expiry(first.id, bucket, self.policy.raw_of(bucket)).max(self.min_expiry),
+            expiry: keys::expiry(first.id, bucket, self.policy.of_series(first.series).raw_of(bucket))
+                .max(self.min_expiry),
             may_be_held: self.policy.archive.is_some() && day.end() <= self.now,
             instants: first_instant..transaction.instants.len(),
             points: first_position..self.position,

@@ -11,8 +11,9 @@ use super::pages::NamePages;
 use crate::client::StoreError;
 use crate::codec::journal::{SortedRows, rows_within};
 use crate::codec::segment::NamePage;
-use crate::model::time::{Bucket, Width};
+use crate::model::time::{self, Bucket, Width};
 use crate::model::{ColumnSelector, Series, limits};
+use crate::storage::deletion::Deletion;
 use crate::storage::pace::Pace;
 use crate::storage::segments::{SegmentReader, Source};
 
@@ -35,6 +36,8 @@ pub struct ColumnSearch<'a> {
     fields: HashMap<String, bool>,
     visit: VisitColumn<'a>,
     pub has_found_any: bool,
+    /// A day that one of these is about to empty is left out.
+    pub(in crate::storage) hidden: Vec<Deletion>,
     pace: Pace,
 }
 
@@ -70,12 +73,16 @@ impl<'a> ColumnSearch<'a> {
             fields: HashMap::default(),
             visit,
             has_found_any: false,
+            hidden: Vec::new(),
             pace: Pace::default(),
         }
     }
 
     /// Visits a column that is known to be selected.
     pub fn add(&mut self, text: &str, field: &str, day: Bucket) -> Result<(), StoreError> {
+        if self.hidden.iter().any(|deletion| deletion.empties(text, day, time::now())) {
+            return Ok(());
+        }
         self.has_found_any = true;
         (self.visit)(text, field, day)
     }

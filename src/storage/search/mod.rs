@@ -12,4 +12,4 @@ pub(super) use columns::ColumnFilter;
 pub use columns::{ColumnSearch, VisitColumn};
 pub use fields::{FieldSearch, Names};
 pub(super) use filter::QuickFilter;
-pub use series::{Found, SeriesSearch};
+pub use series::{Found, SeriesSearch, has_selected};

@@ -7,8 +7,10 @@ use super::pages::NamePages;
 use crate::client::StoreError;
 use crate::codec::journal::SortedRows;
 use crate::codec::segment::NamePage;
-use crate::model::time::{Bucket, Width};
+use crate::config::SelectorText;
+use crate::model::time::{self, Bucket, Width};
 use crate::model::{Selector, Series};
+use crate::storage::deletion::Deletion;
 use crate::storage::segments::{SegmentReader, Source};
 
 /// The texts of a query's series may take this many bytes for each series that it may have, or the minimum below.
@@ -28,13 +30,35 @@ pub struct SeriesSearch<'a> {
     days: HashMap<String, Vec<Bucket>>,
     max_series: usize,
     text_bytes: usize,
+    /// A day that one of these is about to empty is left out.
+    pub(in crate::storage) hidden: Vec<Deletion>,
+}
+
+/// Whether the reader sees any series that `selector` selects.
+pub async fn has_selected<S: Source>(reader: &SegmentReader<S>, selector: &SelectorText) -> Result<bool, S::Error> {
+    let filter = QuickFilter::new(selector.at_least());
+    let mut pages = NamePages::new([reader], &filter.metrics);
+    while let Some((source, page)) = pages.next().await? {
+        let visible = (0..page.len()).filter(|&index| source.day_of(page.place(index)).is_some());
+        if visible.map(|index| page.series(index)).any(|text| filter.may_select(text) && selector.selects(text)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 impl<'a> SeriesSearch<'a> {
     /// It stops looking once it has more than `max_series`.
     pub fn new(selector: &'a Selector, max_series: usize) -> Self {
         let filter = QuickFilter::new(selector);
-        Self { filter, matchers: Matchers::new(selector), days: HashMap::default(), max_series, text_bytes: 0 }
+        Self {
+            filter,
+            matchers: Matchers::new(selector),
+            days: HashMap::default(),
+            max_series,
+            text_bytes: 0,
+            hidden: Vec::new(),
+        }
     }
 
     pub async fn add_journal(&mut self, journal: &SortedRows) -> Result<(), StoreError> {
@@ -94,6 +118,9 @@ impl<'a> SeriesSearch<'a> {
 
     /// Notes that a series of the selector's metric has points on `day`, if the matchers select it.
     pub async fn offer(&mut self, text: &str, day: Bucket) -> Result<(), StoreError> {
+        if self.hidden.iter().any(|deletion| deletion.empties(text, day, time::now())) {
+            return Ok(());
+        }
         if let Some(days) = self.days.get_mut(text) {
             if let Err(place) = days.binary_search(&day) {
                 days.insert(place, day);

@@ -15,6 +15,7 @@ use crate::client::StoreError;
 use crate::codec::segment::Header;
 use crate::model::time::{self, Bucket, DAY, SECOND};
 use crate::storage::connection::StoreConnection;
+use crate::storage::deletion::Deletion;
 use crate::storage::keys::Partition;
 use crate::storage::script::script;
 
@@ -139,9 +140,12 @@ impl<'a> Change<'a> {
         self.set_or_delete(format!("whole:{day}"), values);
     }
 
-    /// Gives the manifest a new version, even if nothing else changes.
-    pub async fn announce(connection: &'a StoreConnection, partition: Partition) -> Result<(), StoreError> {
-        Self::new(connection, partition).commit().await.map(drop)
+    pub fn begin_deletion(&self, deletion: &Deletion) {
+        self.step("set", format!("delete:{:016x}", deletion.id()), json!(deletion));
+    }
+
+    pub fn end_deletion(&self, deletion: &Deletion) {
+        self.step("delete", format!("delete:{:016x}", deletion.id()), "");
     }
 
     fn set_or_delete(&self, field: String, value: Option<u64>) {

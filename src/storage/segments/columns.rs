@@ -15,6 +15,7 @@ pub struct Column {
     pub parts: Vec<ColumnChunks>,
 }
 
+#[derive(Clone)]
 pub struct ColumnChunks {
     /// An index into [`Union::readers`].
     pub reader: usize,

@@ -49,6 +49,15 @@ pub fn load(connection: &StoreConnection, partition: Partition) -> BoxFuture<'_,
     })
 }
 
+/// Every partition's manifest, in their order.
+pub async fn load_all(connection: &StoreConnection) -> Result<Vec<Arc<Manifest>>, StoreError> {
+    let mut manifests = Vec::new();
+    for partition in connection.keys.partitions() {
+        manifests.push(load(connection, partition).await?);
+    }
+    Ok(manifests)
+}
+
 /// Like [`load`], but writes nothing.
 pub async fn inspect(connection: &StoreConnection, partition: Partition) -> Result<Arc<Manifest>, StoreError> {
     let manifest = read(connection, partition).await?;

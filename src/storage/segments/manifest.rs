@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::segment::Segment;
 use crate::codec::segment::Content;
 use crate::model::time::{self, Bucket, DAY};
+use crate::storage::deletion::Deletion;
 use crate::storage::keys::Partition;
 
 #[derive(Debug, Default)]
@@ -29,6 +30,8 @@ pub struct Manifest {
     pub archived: BTreeMap<Bucket, u64>,
     /// The days of which the partition has all that the archive has. Each has the archive's number of values that day.
     pub whole: BTreeMap<Bucket, u64>,
+    /// The deletes that have begun and not ended. Queries leave their points out.
+    pub deletions: Vec<Deletion>,
     /// The number of segments that this version cannot read the record of. They are left as they are.
     pub unknown: usize,
 }
@@ -57,6 +60,7 @@ impl Manifest {
                 }
                 ("archived", day) => manifest.archived.extend(Bucket::parse_day(day).zip(value.parse().ok())),
                 ("whole", day) => manifest.whole.extend(Bucket::parse_day(day).zip(value.parse().ok())),
+                ("delete", _) => manifest.deletions.extend(serde_json::from_str(&value)),
                 _ => {}
             }
         }
@@ -133,4 +137,13 @@ impl Manifest {
 fn parse_segment(partition: Partition, id: &str, text: String) -> Option<Segment> {
     let record: Segment = serde_json::from_str(&text).ok()?;
     Some(Segment { partition, id: u64::from_str_radix(id, 16).ok()?, text, ..record })
+}
+
+/// The deletes that any of `manifests` has under way.
+pub fn pending_deletions(manifests: impl IntoIterator<Item = Arc<Manifest>>) -> Vec<Deletion> {
+    let mut all = Vec::new();
+    for manifest in manifests {
+        all.extend(Vec::from_iter(manifest.deletions.iter().filter(|deletion| !all.contains(*deletion)).cloned()));
+    }
+    all
 }

@@ -5,6 +5,7 @@
 
 mod cache;
 mod change;
+mod classes;
 mod columns;
 mod in_redis;
 mod load;
@@ -17,10 +18,11 @@ mod writer;
 
 pub use cache::PageCache;
 pub use change::Change;
+pub use classes::{ClassWriters, Classifier};
 pub use columns::{Column, ColumnChunks, Union};
 pub use in_redis::{InRedis, ReadError, RedisReader};
-pub use load::{KnownManifests, inspect, load, recorded_policy};
-pub use manifest::{Manifest, SealedJournal};
+pub use load::{KnownManifests, inspect, load, load_all, recorded_policy};
+pub use manifest::{Manifest, SealedJournal, pending_deletions};
 pub use reader::{SegmentReader, Source};
 pub use segment::Segment;
 pub use windows::WindowRead;

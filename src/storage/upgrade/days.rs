@@ -169,10 +169,7 @@ impl Conversion<'_> {
             return Ok(());
         }
         // With the lowest sequence number, these windows are made anew wherever their raw points remain.
-        let Bucket { start, width } = day;
-        let since = time::now();
-        let header =
-            Header { content, start, width, first: start, last: day.end() - 1, sequence: 0, level: 0, since, until };
+        let header = Header::new(content, day, 0, until);
         writer.finish(header, until).await
     }
 

@@ -7,6 +7,7 @@ use futures_util::future::try_join_all;
 
 use super::View;
 use crate::client::StoreError;
+use crate::codec::journal::SortedRows;
 use crate::model::Series;
 use crate::model::time::{self, HOUR};
 use crate::storage::search::{ColumnSearch, FieldSearch, SeriesSearch};
@@ -18,8 +19,9 @@ const SEGMENTS_AT_ONCE: usize = 16;
 impl View {
     /// Adds the series that have points on the view's days.
     pub async fn find_series(&self, search: &mut SeriesSearch<'_>) -> Result<(), StoreError> {
-        for part in &self.parts {
-            search.add_journal(&part.journal).await?;
+        search.hidden = self.deletions().to_vec();
+        for journal in self.journals() {
+            search.add_journal(journal).await?;
         }
         loop {
             let attempt = async {
@@ -36,8 +38,8 @@ impl View {
 
     /// Adds the fields that have points on the view's days.
     pub async fn find_fields(&self, search: &mut FieldSearch) -> Result<(), StoreError> {
-        for part in &self.parts {
-            search.add_journal(&part.journal).await;
+        for journal in self.journals() {
+            search.add_journal(journal).await;
         }
         loop {
             let attempt = async {
@@ -60,8 +62,9 @@ impl View {
     ) -> Result<(), StoreError> {
         // A listing has only the starts of hours.
         let range = if self.connection.store.is_packed() { range.clone() } else { time::widen(range, HOUR) };
-        for part in &self.parts {
-            search.add_journal(&part.journal, &range).await?;
+        search.hidden = self.deletions().to_vec();
+        for journal in self.journals() {
+            search.add_journal(journal, &range).await?;
         }
         loop {
             let mut all = self.all_segments();
@@ -92,6 +95,10 @@ impl View {
                 return Ok(series);
             }
         }
+    }
+
+    fn journals(&self) -> impl Iterator<Item = &SortedRows> {
+        self.parts.iter().flat_map(|part| [&part.journal, &part.listing])
     }
 
     fn all_segments(&self) -> Vec<Arc<Segment>> {

@@ -30,17 +30,16 @@ impl View {
         let store = &self.connection.store;
         for bucket in store.config().storage.bucket.buckets(&overlap(&column.range, &day.range())) {
             let column = ColumnRange { range: overlap(&column.range, &bucket.range()), ..*column };
-            if !store.is_packed() {
-                if self.may_have_points(column.series, day) {
-                    Box::pin(self.add_from_keys(bucket, column, out)).await?;
-                }
-                continue;
-            }
             let start = out.len();
-            while self.recover(self.add_from_segments(part, bucket, &column, out).await).await?.is_none() {
-                out.truncate(start);
+            if store.is_packed() || self.has_samples(part, column.series, bucket) {
+                while self.recover(self.add_from_segments(part, bucket, &column, out).await).await?.is_none() {
+                    out.truncate(start);
+                }
+                self.add_from_journal(part, &column, out)?;
             }
-            self.add_from_journal(part, &column, out)?;
+            if !store.is_packed() && self.may_have_points(column.series, day) {
+                Box::pin(self.add_from_keys(bucket, column, out)).await?;
+            }
             out.sort_and_dedup_from(start);
         }
         Ok(())

@@ -22,6 +22,7 @@ use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 
 use super::connection::StoreConnection;
+use super::deletion::Deletion;
 use super::journal::StoredBlock;
 use super::keys::Partition;
 use super::pace::Pace;
@@ -29,7 +30,7 @@ use super::search::{ColumnFilter, QuickFilter};
 use super::segments::{self, Manifest, ReadError, RedisReader, Segment};
 use crate::client::StoreError;
 use crate::codec::block::RowKind;
-use crate::codec::journal::{SortedRows, Sorter};
+use crate::codec::journal::{SortedRows, Sorter, rows_within};
 use crate::codec::segment::Content;
 use crate::model::time::{self, Bucket, DAY, MILLISECOND};
 use crate::model::{ColumnSelector, Selector, Series};
@@ -44,6 +45,7 @@ pub struct View {
     now: i64,
     /// In the order of their partitions.
     parts: Vec<PartitionView>,
+    deletions: Vec<Deletion>,
     problems: Mutex<BTreeSet<String>>,
     /// It stays locked while a manifest is replaced, so no read can see the new one and then the old count.
     reloads: Mutex<u64>,
@@ -54,8 +56,9 @@ struct PartitionView {
     manifest: Mutex<Arc<Manifest>>,
     /// The ids of the segments that could not be read.
     unreadable: Mutex<HashSet<u64>>,
-    /// The rows of its journals, which are newer than all its segments.
+    /// The rows of its journals, which are newer than all its segments. The open layout has samples only from backfills.
     journal: SortedRows,
+    listing: SortedRows,
 }
 
 /// Whether a series may be wanted, by its text.
@@ -103,7 +106,7 @@ impl View {
         let mut view = Self::empty(connection, range);
         for partition in view.connection.keys.partitions() {
             let manifest = segments::load(&view.connection, partition).await?;
-            view.parts.push(view.part(partition, manifest, SortedRows::default()));
+            view.parts.push(view.part(partition, manifest, Default::default()));
         }
         Ok(view)
     }
@@ -115,12 +118,17 @@ impl View {
 
     /// The memory that it takes, apart from what all views share.
     pub fn bytes(&self) -> usize {
-        self.parts.iter().map(|part| part.journal.index_bytes()).sum()
+        self.parts.iter().map(|part| part.journal.index_bytes() + part.listing.index_bytes()).sum()
     }
 
     /// The partition's manifest, as the view has it now.
     pub fn manifest(&self, partition: Partition) -> Arc<Manifest> {
         self.parts.iter().find(|part| part.partition == partition).map(PartitionView::manifest).unwrap_or_default()
+    }
+
+    /// The deletes that were under way when it was opened. Its reads do not leave their points out.
+    pub fn deletions(&self) -> &[Deletion] {
+        &self.deletions
     }
 
     /// A count that rises whenever it goes on with a new manifest. Data may then have left it for the archive.
@@ -154,6 +162,7 @@ impl View {
             range: time::widen(range, DAY),
             now: time::now(),
             parts: Vec::new(),
+            deletions: Vec::new(),
             problems: Mutex::default(),
             reloads: Mutex::default(),
         }
@@ -171,6 +180,7 @@ impl View {
             openings.push(view.open_partition(partition, is_wanted));
         }
         view.parts = try_join_all(openings).await?;
+        view.deletions = segments::pending_deletions(view.parts.iter().map(PartitionView::manifest));
         Ok(view)
     }
 
@@ -182,18 +192,20 @@ impl View {
         let (manifest, mut journals) = self.read_sealed(partition).await?;
         journals.push(open);
 
-        let mut sorter = Sorter::default();
+        let mut samples = Sorter::default();
+        let mut listing = Sorter::default();
         let mut damage = None;
         let mut pace = Pace::default();
         for stored in journals.into_iter().flatten() {
             match stored.block {
-                Ok(block) => sorter.add(block, is_wanted),
+                Ok(block) if block.kind == RowKind::Samples => samples.add(block, is_wanted),
+                Ok(block) => listing.add(block, is_wanted),
                 Err(cause) => damage = Some(cause),
             }
             pace.yield_if_due().await;
         }
-        let rows = sorter.finish(self.row_kind(), &self.range);
-        if let Some(cause) = damage.or(rows.damage) {
+        let rows = (samples.finish(RowKind::Samples, &self.range), listing.finish(RowKind::Listing, &self.range));
+        if let Some(cause) = damage.or(rows.0.damage).or(rows.1.damage) {
             self.note_problem(&StoreError::damaged(&connection.keys.journal(partition), cause));
         }
         Ok(self.part(partition, manifest, rows))
@@ -223,7 +235,12 @@ impl View {
     }
 
     /// Also notes the losses that the manifest has on record.
-    fn part(&self, partition: Partition, manifest: Arc<Manifest>, journal: SortedRows) -> PartitionView {
+    fn part(
+        &self,
+        partition: Partition,
+        manifest: Arc<Manifest>,
+        (journal, listing): (SortedRows, SortedRows),
+    ) -> PartitionView {
         let keys = &self.connection.keys;
         for segment in manifest.on_days(&self.range).filter(|segment| segment.is_damaged) {
             // While a day has raw points, its tiers matter only to those who read them.
@@ -241,11 +258,7 @@ impl View {
         if manifest.unknown > 0 {
             self.note_problem(&StoreError::damaged(&keys.manifest(partition), "it lists segments of an unknown kind"));
         }
-        PartitionView { partition, manifest: manifest.into(), unreadable: Mutex::default(), journal }
-    }
-
-    fn row_kind(&self) -> RowKind {
-        if self.connection.store.is_packed() { RowKind::Samples } else { RowKind::Listing }
+        PartitionView { partition, manifest: manifest.into(), unreadable: Mutex::default(), journal, listing }
     }
 
     fn note_damaged(&self, segment: &Segment) {
@@ -313,6 +326,12 @@ impl View {
 }
 
 impl PartitionView {
+    /// The time of the first row that the journals have of the series on `day`.
+    fn first_row(&self, series: &Series, day: Bucket) -> Option<i64> {
+        let first_of = |rows: &SortedRows| Some(rows_within(rows.of(series.text()), &day.range()).first()?.time);
+        [&self.journal, &self.listing].into_iter().filter_map(first_of).min()
+    }
+
     fn manifest(&self) -> Arc<Manifest> {
         self.manifest.lock().clone()
     }

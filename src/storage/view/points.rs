@@ -7,7 +7,6 @@ use super::{PartitionView, View};
 use crate::client::StoreError;
 use crate::codec::journal::rows_within;
 use crate::codec::segment::{ChunkPlace, Content};
-use crate::config::Layout;
 use crate::model::time::{Bucket, SECOND, overlap};
 use crate::model::{Columns, Series};
 use crate::storage::partial_read::{Amount, PartialRead};
@@ -60,14 +59,7 @@ impl View {
                 if amount.is_spent() {
                     return Ok(PartialRead { rest: Some(*range.start()), ..all });
                 }
-                let read = match storage.layout {
-                    Layout::Open => {
-                        Box::pin(open::read(&self.connection, request.series, bucket, range, request.fields, amount))
-                            .await?
-                    }
-                    Layout::Packed if request.age == Age::Retained && self.is_overdue(part, bucket) => continue,
-                    Layout::Packed => self.read_packed(part, bucket, &ReadRequest { range, amount, ..request }).await?,
-                };
+                let read = self.read_bucket(part, bucket, ReadRequest { range, amount, ..request }).await?;
                 amount = amount.less(read.points, read.columns.weight());
                 all.columns.append(read.columns);
                 all.points += read.points;
@@ -79,25 +71,61 @@ impl View {
         Ok(all)
     }
 
+    async fn read_bucket(
+        &self,
+        part: &PartitionView,
+        bucket: Bucket,
+        request: ReadRequest<'_>,
+    ) -> Result<PartialRead, StoreError> {
+        let ReadRequest { series, fields, amount, age, .. } = request;
+        let is_packed = self.connection.store.is_packed();
+        let has_samples = is_packed || self.has_samples(part, series, bucket);
+        let is_hidden = || age == Age::Retained && self.is_overdue(part, series, bucket);
+        let mut samples = PartialRead::default();
+        if has_samples && !is_hidden() {
+            samples = self.read_packed(part, bucket, &request).await?;
+        }
+        if is_packed {
+            return Ok(samples);
+        }
+        let up_to = |rest: Option<i64>| *request.range.start()..=rest.map_or(*request.range.end(), |rest| rest - 1);
+        let from_keys =
+            Box::pin(open::read(&self.connection, series, bucket, up_to(samples.rest), fields, amount)).await?;
+        let rest = from_keys.rest.or(samples.rest);
+        if samples.columns.is_empty() {
+            return Ok(PartialRead { rest, ..from_keys });
+        }
+        // Keys beside backfilled samples were written later, after the retention had been raised.
+        let mut columns = samples.columns;
+        columns.append(from_keys.columns);
+        columns.sort_and_dedup();
+        columns.narrow(&up_to(rest), &[]);
+        Ok(PartialRead { points: columns.longest(), columns, rest })
+    }
+
+    /// False if the series is sure to have no samples in the bucket, which may be a whole day.
+    pub(super) fn has_samples(&self, part: &PartitionView, series: &Series, bucket: Bucket) -> bool {
+        let manifest = part.manifest();
+        manifest.on_days(&bucket.range()).any(|segment| segment.header.content == Content::Samples)
+            || !rows_within(part.journal.of(series.text()), &bucket.range()).is_empty()
+    }
+
     /// False if Redis is sure to have no raw points of the series on `day`.
     pub fn may_have_points(&self, series: &Series, day: Bucket) -> bool {
         let store = &self.connection.store;
         if day.end() >= *store.horizon(store.policy().longest_raw()).start() {
             return true;
         }
-        let has_samples = |part: &PartitionView| {
-            let is_stored =
-                part.manifest().on_days(&day.range()).any(|segment| segment.header.content == Content::Samples);
-            is_stored || !rows_within(part.journal.of(series.text()), &day.range()).is_empty()
-        };
-        store.is_packed() && self.part_of(series).is_some_and(has_samples)
+        self.part_of(series).is_some_and(|part| self.has_samples(part, series, day))
     }
 
     /// Whether the series has overdue samples within `range`, which is within one day.
     pub async fn has_overdue(&self, series: &Series, range: &RangeInclusive<i64>) -> Result<bool, StoreError> {
         let store = &self.connection.store;
-        let Some(part) = self.part_of(series).filter(|_| store.is_packed()) else { return Ok(false) };
-        for bucket in store.config().storage.bucket.buckets(range).filter(|&bucket| self.is_overdue(part, bucket)) {
+        let Some(part) = self.part_of(series) else { return Ok(false) };
+        for bucket in
+            store.config().storage.bucket.buckets(range).filter(|&bucket| self.is_overdue(part, series, bucket))
+        {
             let request = ReadRequest::all(series, &[], overlap(range, &bucket.range()), 1);
             if !self.read_packed(part, bucket, &request).await?.columns.is_empty() {
                 return Ok(true);
@@ -106,16 +134,20 @@ impl View {
         Ok(false)
     }
 
-    fn is_overdue(&self, part: &PartitionView, bucket: Bucket) -> bool {
+    fn is_overdue(&self, part: &PartitionView, series: &Series, bucket: Bucket) -> bool {
         let policy = self.connection.store.policy();
         if policy.archive.is_some() {
             // Its samples are on their way to the archive, where they will be served too.
             return false;
         }
-        let by_policy = keys::segment_expiry(bucket, policy.raw_of(bucket));
+        let by_policy = keys::segment_expiry(bucket, policy.of_series(series.text()).raw_of(bucket));
         let has_ended = |until: i64| until <= self.now / SECOND;
-        has_ended(by_policy)
-            && self.stack(part, bucket, Content::Samples).iter().all(|segment| has_ended(segment.header.until))
+        if !has_ended(by_policy) {
+            return false;
+        }
+        let class = policy.class_of(series.text());
+        let stack = self.stack(part, bucket, Content::Samples);
+        stack.iter().filter(|segment| segment.header.class == class).all(|segment| has_ended(segment.header.until))
     }
 
     async fn read_packed(

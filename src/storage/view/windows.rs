@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::{PartitionView, View};
 use crate::client::StoreError;
-use crate::codec::journal::rows_within;
 use crate::codec::segment::Content;
 use crate::model::Series;
 use crate::model::time::{Bucket, Width};
@@ -15,7 +14,7 @@ impl View {
     /// could bring them up to date in between, and stale windows would pass for current ones.
     pub async fn rollups_behind_from(&self, series: &Series, day: Bucket) -> Result<Option<i64>, StoreError> {
         let Some(part) = self.part_of(series) else { return Ok(None) };
-        let in_journal = rows_within(part.journal.of(series.text()), &day.range()).first().map(|row| row.time);
+        let in_journal = part.first_row(series, day);
         loop {
             let mut newer = self.newer_than_rollups(part, day);
             newer.sort_by_key(|segment| segment.header.first);
@@ -52,7 +51,7 @@ impl View {
     /// Whether Redis has any points or rollups of the series on `day`.
     pub async fn has_any(&self, series: &Series, day: Bucket) -> Result<bool, StoreError> {
         let Some(part) = self.part_of(series) else { return Ok(false) };
-        if !rows_within(part.journal.of(series.text()), &day.range()).is_empty() {
+        if part.first_row(series, day).is_some() {
             return Ok(true);
         }
         loop {

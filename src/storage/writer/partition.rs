@@ -1,5 +1,7 @@
 //! Writes points of one partition. This is the only place where writing depends on the layout.
 
+use std::collections::BTreeMap;
+
 use futures_util::future::BoxFuture;
 
 use super::checkpoint::Checkpoint;
@@ -7,11 +9,20 @@ use super::{Failure, PartitionOutcome};
 use crate::client::{Fence, Purpose, StoreError};
 use crate::codec::block::RowKind;
 use crate::config::Layout;
-use crate::model::{Point, Reason, excerpt, time};
+use crate::model::time::{self, Width};
+use crate::model::{Point, Reason, excerpt};
 use crate::storage::connection::StoreConnection;
 use crate::storage::journal::Appender;
 use crate::storage::keys::Partition;
 use crate::storage::open;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Destination {
+    /// Those of the open layout.
+    Keys,
+    Journal,
+    Nowhere,
+}
 
 /// What a writer remembers about one partition.
 pub struct PartitionWriter {
@@ -40,33 +51,55 @@ impl PartitionWriter {
         // An EXPIREAT in the past would delete the key, and Redis's clock says what is past.
         let now = time::now().max(connection.on_partition(self.partition).clock().await? * time::MILLISECOND);
         let policy = connection.store.policy();
-        let width = connection.store.config().storage.bucket;
+        let store = &connection.store;
+        let width = store.config().storage.bucket;
+        let usual = if store.is_packed() { Destination::Journal } else { Destination::Keys };
         let oldest = |retention: i64| width.bucket(now - retention - time::MINUTE).start;
-        let usual_oldest = oldest(policy.raw());
-        // An earlier bucket may still have the longer retention that it was begun with.
-        let is_kept = |time: i64| time >= usual_oldest || time >= oldest(policy.raw_of(width.bucket(time)));
-        if points.iter().all(|point| is_kept(point.time)) {
-            return self.write_unexpired(connection, points).await;
+        let usual_oldest = oldest(policy.shortest_raw());
+        if points.iter().all(|point| point.time >= usual_oldest) {
+            return self.write_to(connection, usual, points).await;
         }
 
-        let (kept, expired): (Vec<usize>, Vec<usize>) = (0..points.len()).partition(|&at| is_kept(points[at].time));
-        let mut failures = self.write_unexpired(connection, &Vec::from_iter(kept.iter().map(|&at| points[at]))).await?;
-        for failure in &mut failures {
-            failure.point = kept[failure.point];
+        let mut by_destination = BTreeMap::<Destination, Vec<usize>>::new();
+        let mut next = 0;
+        for run in points.chunk_by(|a, b| a.id == b.id && width.bucket(a.time) == width.bucket(b.time)) {
+            let bucket = width.bucket(run[0].time);
+            let policy = policy.of_series(run[0].series);
+            let destination = match bucket.start {
+                start if start >= oldest(policy.raw_of(bucket)) => usual,
+                // Such points are kept as samples in both layouts, until they are in the rollups and the archive.
+                start if start >= oldest(policy.longest_of(Width::Day.bucket(start))) => Destination::Journal,
+                _ => Destination::Nowhere,
+            };
+            by_destination.entry(destination).or_default().extend(next..next + run.len());
+            next += run.len();
         }
-        for point in expired {
-            let series = excerpt(points[point].series);
-            let cause = format!("a point of {series} is older than retention.raw at {}", time::timestamp(now));
-            failures.push(Failure { point, reason: Reason::Expired, cause });
+        let mut failures = Vec::new();
+        for (destination, places) in by_destination {
+            let failed =
+                self.write_to(connection, destination, &Vec::from_iter(places.iter().map(|&at| points[at]))).await?;
+            failures.extend(failed.into_iter().map(|failure| Failure { point: places[failure.point], ..failure }));
         }
         Ok(failures)
     }
 
-    async fn write_unexpired(&mut self, connection: &StoreConnection, points: &[Point<'_>]) -> PartitionOutcome {
-        if points.is_empty() {
-            return Ok(Vec::new());
+    async fn write_to(
+        &mut self,
+        connection: &StoreConnection,
+        destination: Destination,
+        points: &[Point<'_>],
+    ) -> PartitionOutcome {
+        if points.is_empty() || destination == Destination::Nowhere {
+            let expired = |(at, point): (usize, &Point)| {
+                let cause = format!(
+                    "a point of {} is older than the retention of its raw points and rollups",
+                    excerpt(point.series)
+                );
+                Failure { point: at, reason: Reason::Expired, cause }
+            };
+            return Ok(points.iter().enumerate().map(expired).collect());
         }
-        let refused = match self.write_in_layout(connection, points).await {
+        let refused = match self.store(connection, destination, points).await {
             // A key that the whole partition needs.
             Err(error @ StoreError::WrongType(_)) => (0..points.len()).map(|at| (at, error.clone())).collect(),
             other => other?,
@@ -78,14 +111,15 @@ impl PartitionWriter {
         Ok(refused.into_iter().map(failure).collect())
     }
 
-    async fn write_in_layout(
+    async fn store(
         &mut self,
         connection: &StoreConnection,
+        destination: Destination,
         points: &[Point<'_>],
     ) -> Result<Vec<(usize, StoreError)>, StoreError> {
         let Self { partition, appender, fence, .. } = self;
         appender.wait_for_room(connection, *partition, fence).await?;
-        let layout = connection.store.config().storage.layout;
+        let layout = if destination == Destination::Keys { Layout::Open } else { Layout::Packed };
         let node = connection.on_partition(*partition);
         let _room =
             connection.store.client().memory.reserve(node, estimate_bytes(layout, points), Purpose::Intake).await?;

@@ -20,6 +20,7 @@ use crate::model::{Batch, Point, ShardSet};
 use crate::storage::connection::StoreConnection;
 use crate::storage::connector::StoreConnector;
 use crate::storage::keys::Partition;
+use crate::storage::policy::Policy;
 use crate::storage::view::View;
 
 const POINTS_PER_WRITE: usize = 500;
@@ -133,14 +134,15 @@ impl Writer {
         let damaged = |damage| StoreError::damaged("of a recent write", damage);
         let (survived, lost) =
             writes.split_at(writes.partition_point(|write| write.extent.numbers.end <= rollback.first_lost));
-        let lost_rows = decode(lost).map_err(damaged)?;
+        let policy = connection.store.policy();
+        let lost_rows = decode(lost, &policy).map_err(damaged)?;
         let lost = points_of(&lost_rows).map_err(damaged)?;
         let mut sent = 0;
         if !rollback.has_newer_writes {
             sent = resend_while_only_writer(connection, writer, &lost).await?;
         }
         if sent < lost.len() {
-            let survived_rows = decode(survived).map_err(damaged)?;
+            let survived_rows = decode(survived, &policy).map_err(damaged)?;
             let mut survived = points_of(&survived_rows).map_err(damaged)?;
             survived.extend(&lost[..sent]);
             for some in compare::histories(&survived, &lost[sent..]).chunks(SERIES_PER_COMPARISON) {
@@ -206,8 +208,8 @@ async fn resend_while_only_writer(
     Ok(sent)
 }
 
-fn decode(writes: &[Arc<RecentWrite>]) -> Result<Vec<Rows<'_>>, Damaged> {
-    writes.iter().map(|write| write.decode()).collect()
+fn decode<'a>(writes: &'a [Arc<RecentWrite>], policy: &Policy) -> Result<Vec<Rows<'a>>, Damaged> {
+    writes.iter().map(|write| write.decode(&policy.deleted)).collect()
 }
 
 fn points_of<'a>(rows: &'a [Rows]) -> Result<Vec<Point<'a>>, Damaged> {

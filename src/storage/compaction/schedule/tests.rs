@@ -17,23 +17,14 @@ fn segment(content: Content, written: i64, level: u8, bytes: u64) -> Segment {
     let day = Width::Day.bucket(MIDNIGHT);
     let until = lifetime::until(&policy(), content, day).unwrap();
     let sequence = (written / MILLISECOND) as u64;
+    let header = Header { level, since: written, ..Header::new(content, day, sequence, until) };
     Segment {
         partition: Partition::default(),
         id: rand::random(),
-        header: Header {
-            content,
-            start: MIDNIGHT,
-            width: Width::Day,
-            first: 0,
-            last: 0,
-            sequence,
-            level,
-            since: written,
-            until,
-        },
+        expiry: lifetime::first_expiry(&policy(), &header),
+        header,
         bytes,
         directory_bytes: 0,
-        expiry: lifetime::first_expiry(&policy(), content, day, until),
         is_damaged: false,
         text: String::new(),
     }
@@ -55,6 +46,7 @@ fn manifest(segments: impl IntoIterator<Item = Segment>) -> Manifest {
 fn due(manifest: &Manifest, now: i64, effort: Effort) -> Vec<String> {
     let describe = |task: Task| match task.step {
         Step::Merge(inputs) => format!("merge {}", inputs.len()),
+        Step::Split(_) => "split".to_string(),
         Step::RollUp(plan) => format!(
             "roll {} up to {:?}",
             plan.changed.len(),
