@@ -142,6 +142,12 @@ impl Catalog {
             .is_none_or(|(policy, now)| lifetime::keeps_tier(&policy.of_series(series), step, day, *now))
     }
 
+    /// Whether this tier must keep the day's series past their rules, so that their raw points can be found.
+    pub(super) fn names_raw_series(&self, step: i64, day: Bucket) -> bool {
+        let naming_step = self.with_rules.as_ref().and_then(|(policy, _)| lifetime::naming_step(policy, day));
+        self.has_raw(day) && naming_step == Some(step)
+    }
+
     /// Whether the day's raw points may have changed since its rollups were made.
     pub fn is_outdated(&self, day: Bucket) -> bool {
         self.notes.iter().any(|note| note.day == day && self.applies(note))

@@ -24,6 +24,9 @@ pub const EXAMPLES: &str = r#"Examples:
   tidegate delete 'cpu{host=~"web.*"}' --from 2024-06-12T10:00:00Z --to 2024-06-12T10:05:00Z
   tidegate delete http_requests --yes"#;
 
+const UNFINISHED: &str = "The points are hidden, but the delete has not ended: remove the cause and run it again. \
+                          Until then, points that are written to its range are deleted too";
+
 /// The report names this many series, those with the most points first.
 const LISTED_SERIES: usize = 20;
 
@@ -123,13 +126,16 @@ async fn delete(
         counts =
             Queries::new(config, &metrics, &store, archive.clone())?.count_points(&deletion, &warnings, &show).await?;
     }
-    if let Some(cause) = warnings.temporary_cause() {
-        return Err(format!("nothing is deleted, as some points cannot be reached now. {cause}").into());
-    }
     if has_consent && inspector.has_meta().await? {
+        // Spools cannot drain into a full Redis, and a delete is the way to make room.
+        let is_short_of_room = inspector.is_short_of_room().await?;
+        if let Some(cause) = warnings.temporary_cause().filter(|_| !is_short_of_room) {
+            return Err(format!("nothing is deleted, as some points cannot be reached now. {cause}").into());
+        }
         jobs::delete::begin(&store, &archive, &deletion).await?;
         inspector.clear_query_cache().await?;
-        jobs::delete::finish(&store, &archive, &show_steps).await?;
+        let finished = jobs::delete::finish(&store, &archive, &show_steps).await;
+        finished.map_err(|error| format!("{error}. {UNFINISHED}"))?;
         let selector = deletion.selector.at_least();
         let now = time::now();
         if let Some(metric) =
@@ -150,6 +156,7 @@ impl Report {
                 "The range begins or ends inside a {step} rollup whose points are gone, so that whole rollup may go."
             )
         });
+        let unreached = warnings.temporary_cause().map(|cause| format!("{cause} Delete again when that has passed."));
         Self {
             selector: deletion.selector.to_string(),
             metric: None,
@@ -157,7 +164,7 @@ impl Report {
             series: counts.len(),
             points: counts.iter().map(|(_, points)| points).sum(),
             largest: counts.iter().take(LISTED_SERIES).map(listed).collect(),
-            warnings: cut.into_iter().collect(),
+            warnings: cut.into_iter().chain(unreached).collect(),
         }
     }
 }

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -152,8 +153,10 @@ impl Backlog {
         self.state.borrow().owed() > 0
     }
 
-    pub fn peek(&self, max_bytes: usize) -> Result<Peeked, SpoolError> {
-        self.with_spool(|spool| spool.peek(max_bytes))
+    /// Also returns, for each record, a time by which it had been accepted.
+    pub fn peek(&self, max_bytes: usize) -> Result<(Peeked, Vec<i64>), SpoolError> {
+        let nanos = |time: &SystemTime| crate::model::time::nanos(time.duration_since(UNIX_EPOCH).unwrap_or_default());
+        self.with_spool(|spool| Ok((spool.peek(max_bytes)?, spool.peeked_by.iter().map(nanos).collect())))
     }
 
     /// Drops the records of the last peek, which Redis now has.

@@ -323,7 +323,7 @@ mod tests {
         }
 
         fn spooled_times(&self) -> Vec<i64> {
-            let records = self.backlogs.iter().flat_map(|backlog| backlog.peek(usize::MAX).unwrap().records);
+            let records = self.backlogs.iter().flat_map(|backlog| backlog.peek(usize::MAX).unwrap().0.records);
             let times =
                 |record: Vec<u8>| Vec::from_iter(Rows::decode(&record).unwrap().rows.iter().map(|row| row.time));
             records.flat_map(times).collect()

@@ -50,24 +50,24 @@ impl Replay {
     }
 
     async fn round(&self, max_bytes: usize) -> Result<Round, Unavailable> {
-        let peeked = self.backlog.peek(max_bytes).map_err(Unavailable::new)?;
+        let (peeked, accepted_by) = self.backlog.peek(max_bytes).map_err(Unavailable::new)?;
         let decoded = Vec::from_iter(peeked.records.iter().map(|record| decode(record)));
         let mut points = Vec::new();
         let mut unreadable = Vec::new();
-        for rows in &decoded {
+        for (rows, accepted_by) in decoded.iter().zip(accepted_by) {
             match rows.as_ref().map_err(|damage| *damage).and_then(Rows::points) {
-                Ok(own) => points.extend(own),
+                Ok(own) => points.extend(own.into_iter().map(|point| (point, accepted_by))),
                 Err(damage) => unreadable.push(damage),
             }
         }
-        for point in &mut points {
+        for (point, _) in &mut points {
             // Points with a pending database must keep their order with the plain points of the same series.
             if let (series, Some(_)) = split_pending(point.series) {
                 point.id = SeriesId::of(series);
             }
         }
         while let Err((unfinished, error)) = self.write(&points).await {
-            points.retain(|point| unfinished.contains(point.id.shard()));
+            points.retain(|(point, _)| unfinished.contains(point.id.shard()));
             self.stall(&Unavailable::new(&error)).await;
             if error.is_unknown() {
                 return Ok(Round::NeedsMorePoints);
@@ -78,9 +78,14 @@ impl Replay {
         Ok(Round::Done)
     }
 
-    /// On failure, returns the shards whose points are still to be written.
-    async fn write(&self, points: &[Point<'_>]) -> Result<(), (ShardSet, StoreError)> {
+    /// Each point comes with a time by which it was accepted. On failure, returns the shards whose points are still to be written.
+    async fn write(&self, spooled: &[(Point<'_>, i64)]) -> Result<(), (ShardSet, StoreError)> {
         let _turn = self.turn.lock().await;
+        let policy = self.writer.policy().await.map_err(|error| (ShardSet::ALL, error))?;
+        let is_deleted = |(point, accepted_by): &(Point, i64)| {
+            policy.has_deleted(split_pending(point.series).0, point.time, *accepted_by)
+        };
+        let points = &Vec::from_iter(spooled.iter().filter(|each| !is_deleted(each)).map(|(point, _)| *point));
         let start = Instant::now();
         let written = self.writer.write(points, None).await;
         let finished = points.iter().filter(|point| !written.unfinished.contains(point.id.shard())).count();

@@ -46,7 +46,8 @@ pub(super) async fn run(job: &Job, archive: &CurrentArchive, stop: &Cancellation
     }
 }
 
-/// Hides the points from every later query. Fails, and changes nothing, if the archive cannot be changed too.
+/// Hides the points from every later query. Fails, and changes nothing, if a segment is damaged or the
+/// archive cannot be changed too.
 pub async fn begin(store: &Store, archive: &CurrentArchive, deletion: &Deletion) -> Result<(), ArchiveJobError> {
     super::fold_all(store).await?;
     let connection = Job::new("delete", store).connect_to_all().await?;
@@ -56,6 +57,8 @@ pub async fn begin(store: &Store, archive: &CurrentArchive, deletion: &Deletion)
     {
         return Err(archive.not_ours().into());
     }
+    erase::check_segments(&connection, deletion).await?;
+    remember(&connection, deletion).await?;
     Ok(change_all(&connection, &|change| change.begin_deletion(deletion)).await?)
 }
 
@@ -80,17 +83,35 @@ async fn carry_out_all(
     archive: &CurrentArchive,
     progress: Progress<'_>,
 ) -> Result<(), ArchiveJobError> {
+    let mut outcome = Ok(());
+    // One that fails must not hold up the others.
     for deletion in load_pending(connection).await? {
-        Box::pin(erase_from_redis(connection, &deletion, progress)).await?;
-        if let Some(archive) = archive.of(&connection.store.policy())? {
-            Box::pin(archive::erase(connection, lease, &archive, &deletion, progress)).await?;
-        }
-        let ended_at = time::now();
-        meta::amend(connection, &|policy| policy.deleted.push((ended_at, deletion.clone()))).await?;
-        change_all(connection, &|change| change.end_deletion(&deletion)).await?;
-        erase::wait_for_replicas(connection).await?;
-        info!(selector = %deletion.selector, "deleted");
+        outcome = outcome.and(carry_out(connection, lease, archive, &deletion, progress).await);
     }
+    outcome
+}
+
+async fn carry_out(
+    connection: &Arc<StoreConnection>,
+    lease: &Lease<'_>,
+    archive: &CurrentArchive,
+    deletion: &Deletion,
+    progress: Progress<'_>,
+) -> Result<(), ArchiveJobError> {
+    Box::pin(erase_from_redis(connection, deletion, progress)).await?;
+    if let Some(archive) = archive.of(&connection.store.policy())? {
+        Box::pin(archive::erase(connection, lease, &archive, deletion, progress)).await?;
+    }
+    remember(connection, deletion).await?;
+    change_all(connection, &|change| change.end_deletion(deletion)).await?;
+    erase::wait_for_replicas(connection).await?;
+    info!(selector = %deletion.selector, "deleted");
+    Ok(())
+}
+
+async fn remember(connection: &StoreConnection, deletion: &Deletion) -> Result<(), StoreError> {
+    let now = time::now();
+    meta::amend(connection, &|policy| policy.remember(deletion, now)).await?;
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::error::{SpoolError, cannot};
 use super::file::{SpoolFile, framed_size};
@@ -21,6 +22,8 @@ pub struct Queue {
     file_bytes: u64,
     /// How far the last peek got in each of the first files.
     reached: Vec<u64>,
+    /// For each record of the last peek, a time by which it had been appended.
+    pub peeked_by: Vec<SystemTime>,
     usage: Usage,
     _lock: Arc<Lock>,
 }
@@ -38,6 +41,7 @@ impl Queue {
             last_sequence: found.last().map_or(0, |(id, _)| id.sequence),
             file_bytes,
             reached: Vec::new(),
+            peeked_by: Vec::new(),
             usage,
             _lock: lock,
         })
@@ -98,6 +102,7 @@ impl Queue {
             }
         }
         self.reached = reached;
+        self.peeked_by = reader.written_by;
         Ok(reader.peeked)
     }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use super::file::SpoolFile;
 use super::format::{self, FILE_HEADER, RECORD_HEADER, RecordHeader, VERSION};
@@ -32,6 +33,8 @@ impl fmt::Display for Damage {
 /// Gathers records from one file after another.
 pub struct Reader {
     pub peeked: Peeked,
+    /// For each record, when its file was last written.
+    pub written_by: Vec<SystemTime>,
     /// The size of its records so far.
     bytes: usize,
     max_bytes: usize,
@@ -39,7 +42,7 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(max_bytes: usize) -> Self {
-        Self { peeked: Peeked::default(), bytes: 0, max_bytes }
+        Self { peeked: Peeked::default(), written_by: Vec::new(), bytes: 0, max_bytes }
     }
 
     /// Takes the unconsumed records that fit, and returns the offset reached: the file's length if all did.
@@ -60,6 +63,7 @@ impl Reader {
             return Ok(());
         }
         let mut file = File::open(&spool_file.path)?;
+        let modified = file.metadata()?.modified()?;
         file.seek(SeekFrom::Start(*at))?;
         let mut input = BufReader::with_capacity(64 * 1024, file.take(spool_file.length - *at));
         if *at == 0 {
@@ -85,6 +89,7 @@ impl Reader {
             input.read_exact(&mut payload)?;
             if crc32fast::hash(&payload) == header.checksum {
                 self.peeked.records.push(payload);
+                self.written_by.push(modified);
                 self.bytes += length;
                 *at = end;
             } else {

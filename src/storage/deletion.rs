@@ -39,7 +39,7 @@ impl Deletion {
         self.touches(&day.range()) && !self.covers(&day.range())
     }
 
-    /// Whether it takes all of the series' day.
+    /// Whether it removes every point that the series can have on `day`, up to `now`.
     pub fn empties(&self, series: &str, day: Bucket, now: i64) -> bool {
         self.covers(&(day.start..=(day.end() - 1).min(now))) && self.selector.selects(series)
     }

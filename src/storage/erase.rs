@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use redis::cmd;
+use tokio::sync::OnceCell;
 
 use super::connection::StoreConnection;
 use super::deletion::Deletion;
@@ -32,6 +33,23 @@ struct Eraser<'a> {
     writer: SegmentWriter<'a>,
     /// In the open layout, the last series whose keys were edited, and whether any of its bucket is left.
     edited: Option<(String, bool)>,
+    /// Of the segment's day. It is opened when the first window is recomputed.
+    view: OnceCell<View>,
+}
+
+/// Fails if a segment that may have to be rewritten cannot be opened.
+pub async fn check_segments(connection: &StoreConnection, deletion: &Deletion) -> Result<(), StoreError> {
+    let cache = PageCache::for_one_pass();
+    for manifest in segments::load_all(connection).await? {
+        for segment in manifest.on_days(&deletion.range()).filter(|segment| !segment.has_expired(time::now())) {
+            let opened = RedisReader::open(connection, &cache, segment).await;
+            // A job may simply have replaced it.
+            if opened.is_err() && segments::load(connection, segment.partition).await?.has(segment) {
+                opened?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The caller has folded the partition's journal, and holds its lease for compaction.
@@ -48,17 +66,24 @@ pub async fn from_partition(
         affected.sort_by_key(|segment| (segment.header.day(), segment.header.content));
         for segment in affected {
             progress();
-            if segment.has_expired(time::now()) || !deletion.touches(&segment.header.bucket().range()) {
+            if !deletion.touches(&segment.header.bucket().range()) {
                 continue;
             }
-            if !has_selected(&RedisReader::open(connection, &cache, segment).await?, &deletion.selector).await? {
+            let reader = match RedisReader::open(connection, &cache, segment).await {
+                // Until Redis has removed an expired segment, a rollup could still read it.
+                Err(ReadError::Unreadable(..)) if segment.has_expired(time::now()) => continue,
+                opened => opened?,
+            };
+            if !has_selected(&reader, &deletion.selector).await? {
                 continue;
             }
             let change = Change::new(connection, partition);
             let writer = SegmentWriter::new(&change, Purpose::Reclaim);
             change.retire(segment);
-            let prepared =
-                Box::pin(Eraser { connection, deletion, segment, writer, edited: None }.rewrite(&cache)).await;
+            let prepared = Box::pin(
+                Eraser { connection, deletion, segment, writer, edited: None, view: OnceCell::new() }.rewrite(&cache),
+            )
+            .await;
             if !change.commit_unless_failed(prepared).await? {
                 continue 'anew;
             }
@@ -113,9 +138,12 @@ impl Eraser<'_> {
             }
             pace.yield_if_due().await;
         }
-        // An empty tier still records how far it is up to date.
-        if self.writer.builder.chunks() > 0 || !self.segment.header.content.is_raw() {
-            self.writer.finish(self.segment.header.clone(), self.segment.expiry).await?;
+        let header = &self.segment.header;
+        let manifest = segments::load(self.connection, self.segment.partition).await?;
+        // While its day has raw points, even an empty tier records how far it is up to date.
+        let is_record = !header.content.is_raw() && manifest.raw_of(header.day()).next().is_some();
+        if self.writer.builder.chunks() > 0 || is_record {
+            self.writer.finish(header.clone(), self.segment.expiry).await?;
         }
         Ok(())
     }
@@ -172,7 +200,8 @@ impl Eraser<'_> {
         let day = self.segment.header.day();
         let range = start..=start + step - 1;
         let fields = std::slice::from_ref(field);
-        let view = View::of_segments(self.connection.clone(), &range).await?;
+        let whole_day = day.range();
+        let view = self.view.get_or_try_init(|| View::of_segments(self.connection.clone(), &whole_day)).await?;
         let chain =
             Vec::from_iter(self.connection.store.policy().tiers_of(day).chain(step).iter().map(|tier| tier.step));
         let finer_steps = || chain.iter().copied().filter(|&finer| finer < step);

@@ -12,9 +12,14 @@ use crate::client::StoreError;
 use crate::codec::segment::Content;
 use crate::model::time::{Bucket, SECOND};
 
-/// When a day is to leave Redis. In the open layout, its keys have all expired by then, also those that a rule keeps.
-pub fn due_at(policy: &Policy, is_packed: bool, day: Bucket) -> i64 {
-    let retention = if is_packed { policy.default_raw_of(day) } else { policy.raw_of(day) };
+/// Whether a day with these segments may have keys of the open layout. One that was only backfilled has none.
+pub fn has_open_keys(segments: &[Arc<Segment>]) -> bool {
+    segments.iter().any(|segment| segment.header.content == Content::Listing)
+}
+
+/// When a day is to leave Redis. Any open keys have all expired by then, also those that a rule keeps.
+pub fn due_at(policy: &Policy, has_open_keys: bool, day: Bucket) -> i64 {
+    let retention = if has_open_keys { policy.raw_of(day) } else { policy.default_raw_of(day) };
     keys::last_expiry(day, retention).saturating_mul(SECOND)
 }
 

@@ -13,7 +13,11 @@ use super::deletion::Deletion;
 use super::retention::Retention;
 use crate::codec::segment::Class;
 use crate::config::{ArchiveUrl, Config, Endpoint, RetentionRule, Span, Tier, Tiers};
-use crate::model::time::{self, Bucket, DAY, HOUR, YEAR};
+use crate::model::time::{self, Bucket, DAY, YEAR};
+
+/// A stopped daemon's spool may be replayed this much later.
+const DELETES_REMEMBERED_FOR: i64 = 30 * DAY;
+const MAX_REMEMBERED_DELETES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Policy {
@@ -30,7 +34,7 @@ pub struct Policy {
     /// When a shorter retention was last applied to stored data, with the user's consent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shortened_at: Option<i64>,
-    /// The deletes of the last hours. A daemon that sends its recent writes again leaves out their points.
+    /// Recent deletes, each with a time. Points that were accepted before it are not resent or replayed into the range.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub deleted: Vec<(i64, Deletion)>,
     pub archive: Option<ArchivePolicy>,
@@ -220,7 +224,8 @@ impl Policy {
             retention.forget_up_to(now.saturating_sub(*until).saturating_sub(slack));
         }
         self.former.retain(|former| !self.retention.covers(&former.retention));
-        self.deleted.retain(|(ended_at, _)| now - ended_at < 2 * HOUR);
+        self.deleted.retain(|(ended_at, _)| now - ended_at < DELETES_REMEMBERED_FOR);
+        self.deleted.drain(..self.deleted.len().saturating_sub(MAX_REMEMBERED_DELETES));
     }
 
     fn replace_retention(&mut self, new: Retention, config: &Config, now: i64) {
@@ -234,6 +239,18 @@ impl Policy {
             let until = now.saturating_add(config.clock.max_future.nanos());
             self.former.push(Former { until, retention: old });
         }
+    }
+
+    /// Notes that `deletion` applies to all that was accepted up to `now`.
+    pub fn remember(&mut self, deletion: &Deletion, now: i64) {
+        self.deleted.retain(|(_, earlier)| earlier != deletion);
+        self.deleted.push((now, deletion.clone()));
+    }
+
+    /// Whether a delete has removed a point since it was accepted.
+    pub fn has_deleted(&self, series: &str, time: i64, accepted_at: i64) -> bool {
+        let mut later = self.deleted.iter().filter(|(deleted_at, _)| accepted_at <= *deleted_at);
+        later.any(|(_, deletion)| deletion.range().contains(&time) && deletion.selector.selects(series))
     }
 
     /// The same policy as if its retention had always been the present one.
@@ -266,12 +283,12 @@ impl Policy {
         Some(Class { rules: self.hash_of_rules()?, matches: Vec::new() })
     }
 
-    /// Whether a segment of this class is sorted by the rules as they are now.
+    /// Whether a segment of this class was split by the rules as they are now.
     pub fn is_current(&self, class: Option<&Class>) -> bool {
         class.map(|class| class.rules) == self.hash_of_rules()
     }
 
-    /// The policy for the series of one class, which has no rules. For a class that is not current, it is all of this one.
+    /// The policy with this class's rule as its default. A class of other rules gets the whole policy, and so the longest retention.
     pub fn of_class(&self, class: Option<&Class>) -> Cow<'_, Self> {
         let Some(class) = class.filter(|&class| !class.matches.is_empty() && self.is_current(Some(class))) else {
             return Cow::Borrowed(self);
@@ -387,7 +404,11 @@ impl Policy {
 
     fn hash_of_rules(&self) -> Option<u32> {
         let lists = Vec::from_iter(self.with_rules().map(|retention| Vec::from_iter(retention.selectors())));
-        (!lists.is_empty()).then(|| xxh3_64(serde_json::json!(lists).to_string().as_bytes()) as u32)
+        let steps_of = |tiers: &Tiers| Vec::from_iter(tiers.all().iter().map(|tier| tier.step));
+        // A class that gains a tier must be rolled up anew, as after a change of selectors.
+        let steps = Vec::from_iter(self.rules().iter().map(|rule| rule.rollups.as_ref().map(steps_of)));
+        let text = || serde_json::json!([lists, steps, steps_of(self.tiers())]).to_string();
+        (!lists.is_empty()).then(|| xxh3_64(text().as_bytes()) as u32)
     }
 }
 
@@ -411,7 +432,7 @@ mod tests {
     use crate::config::Given;
     use crate::model::time::Width;
 
-    const NOON: i64 = 20_000 * DAY + 12 * HOUR;
+    const NOON: i64 = 20_000 * DAY + 12 * time::HOUR;
 
     fn given(raw: &str, rollups: &str) -> Config {
         let mut config = Config { given: Given { raw: true, rollups: true, ..Given::default() }, ..Config::default() };

@@ -48,9 +48,8 @@ fn json_lines_are_imported_as_history() {
     let time = recent();
     let times = [time, time - 30 * DAY].map(|time| time / MILLISECOND);
     let series = json!({"metric": {"__name__": "m", "site": "own"}, "values": [1, 2], "timestamps": times});
-    daemon
-        .post("/api/v1/import?extra_label=site=dock", format!("{{}}\n{series}"))
-        .fails_with(400, &["line 1", "line 2"]);
+    daemon.post("/api/v1/import?extra_label=site=dock", format!("{{}}\n{series}")).fails_with(400, &["line 1"]);
     assert_eq!(daemon.everything(), [Point::new("m", json!({"site": "dock"}), time, json!({"value": 1.0}))]);
-    assert_eq!([daemon.refused("json_import", "malformed"), daemon.refused("json_import", "skew")], [1, 1]);
+    assert_eq!(daemon.refused("json_import", "malformed"), 1);
+    assert_eq!(daemon.query("metric=m&from=-40d&to=-20d&step=1h&agg=sum")[0].fields["value"], 2.0);
 }

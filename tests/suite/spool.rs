@@ -197,7 +197,7 @@ fn what_was_replayed_does_not_come_back_after_a_crash() {
 }
 
 #[test]
-fn a_point_that_expired_in_the_spool_is_counted_and_passed_over() {
+fn a_point_that_outlives_the_raw_retention_in_the_spool_is_backfilled() {
     let (mut store, spool, mut daemon) = outage(&[]);
     let time = recent();
     daemon.write(format!("m n=1i {}\nm n=2i {time}", time - 5 * DAY));
@@ -207,7 +207,8 @@ fn a_point_that_expired_in_the_spool_is_counted_and_passed_over() {
     let daemon = spool.daemon(&store, &[("retention.raw", "1d")]);
     daemon.drain();
     assert_eq!(numbers(&daemon), [2, 3]);
-    assert_eq!((daemon.refused("spool", "expired"), daemon.counted("stored", "spool")), (1, 2));
+    assert_eq!((daemon.refused("spool", "expired"), daemon.counted("stored", "spool")), (0, 3));
+    assert_eq!(daemon.query("metric=m&from=-6d&to=-4d&step=1h&agg=sum")[0].fields["n"], 1);
 }
 
 #[test]

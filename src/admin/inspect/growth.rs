@@ -42,7 +42,7 @@ impl Growth {
             freed_at = freed_at.max(header.day().end().saturating_add(life_of_samples(policy, header.day())) / SECOND);
         }
         if policy.archive.is_some() {
-            freed_at = freed_at.min(moving::due_at(policy, header.content == Content::Samples, header.day()) / SECOND);
+            freed_at = freed_at.min(moving::due_at(policy, header.content != Content::Samples, header.day()) / SECOND);
         }
         self.add(header.content, header.bucket(), segment.bytes, Some(freed_at));
     }

@@ -10,6 +10,14 @@ use crate::quota;
 use crate::storage::keyspace::kinds::Kind;
 
 impl Inspector {
+    pub async fn is_short_of_room(&self) -> Result<bool, StoreError> {
+        let memory = &self.connection.store.client().memory;
+        for node in self.connection.primaries() {
+            memory.read_info(node).await?;
+        }
+        Ok(memory.is_too_full_for_backfill())
+    }
+
     /// Call this after a deletion, as a cached reply may still have the deleted points.
     pub async fn clear_query_cache(&self) -> Result<(), StoreError> {
         self.walk("*cache:*", async |node, keys| {

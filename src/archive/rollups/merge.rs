@@ -66,7 +66,7 @@ impl Catalog {
             for (reader, place) in chunks {
                 let (reader, day) = (&union.readers[reader], Width::Day.bucket(place.first_time));
                 match deletion.filter(|deletion| deletion.touches(&day.range())) {
-                    _ if !self.keeps(&series, step, day) => {}
+                    _ if !self.keeps(&series, step, day) && !self.names_raw_series(step, day) => {}
                     None => writer.builder.add_chunk(&series, &field, day.start, &reader.chunk(place).await?),
                     Some(deletion) if reader.has_samples(place).await? => {
                         let mut cells = reader.cells(place).await?;

@@ -51,7 +51,7 @@ pub struct Header {
     /// Samples that came after their retention are kept until this Unix second, in case more of their windows follow.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backfilled_until: Option<i64>,
-    /// `None` if its series are not sorted by retention rules.
+    /// `None` if the store had no retention rules.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub class: Option<Class>,
 }
@@ -59,7 +59,7 @@ pub struct Header {
 /// The series that match the same retention rules, and so expire together.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub struct Class {
-    /// A hash of the rules' selectors. When those change, the series must be sorted anew.
+    /// A hash of the rules' selectors and steps. When those change, the segment must be split anew.
     pub rules: u32,
     /// For each list of rules that is in force, the index of the first that matches. It is empty for no series at all.
     pub matches: Vec<Option<usize>>,

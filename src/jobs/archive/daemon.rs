@@ -164,7 +164,7 @@ async fn poll_loop(job: &Job, shared: &Shared) {
         let mut has_work = shared.needs_upkeep.take();
         for (day, segments) in moving::segments_by_day(&manifests, &policy, now) {
             let newest = segments.iter().map(|segment| segment.header.since).max().unwrap_or(now);
-            let due_at = moving::due_at(&policy, job.store.is_packed(), day);
+            let due_at = moving::due_at(&policy, moving::has_open_keys(&segments), day);
             if due_at <= now {
                 backlog.insert(day, due_at.max(newest));
             }

@@ -92,7 +92,8 @@ impl RollUp<'_> {
             let in_redis = take_series(&mut self.in_redis, &series).await?;
 
             let (policy, now) = (self.policy.of_series(&series), self.now);
-            let is_kept = |step| lifetime::keeps_tier(&policy, step, day, now);
+            let naming_step = raw.as_ref().and_then(|_| lifetime::naming_step(self.policy, day));
+            let is_kept = |step| naming_step == Some(step) || lifetime::keeps_tier(&policy, step, day, now);
             let mut fields = BTreeSet::from_iter(earlier.keys().chain(in_redis.keys()));
             fields.extend(raw.iter().flat_map(|raw| &raw.fields));
             for some in Vec::from_iter(fields).chunks(self.fields_at_once(raw.as_ref())) {

@@ -111,7 +111,7 @@ impl<'a> Upkeep<'a> {
             let merge = async {
                 if !has_more
                     && (self.is_worth_merging(&files, &waiting, deadline.is_none())
-                        || self.has_ended_rule(&files).await?)
+                        || self.has_expired_series(&files).await?)
                 {
                     self.merge(&files, None).await?;
                 }
@@ -163,7 +163,8 @@ impl<'a> Upkeep<'a> {
         let segments = moving::segments_by_day(&manifests, &self.policy, self.now).remove(&day).unwrap_or_default();
         // These are late points, or what is left of a move that was cut short.
         let has_moved_before = store.is_packed() && self.catalog.files_of(day).next().is_some();
-        let is_due = self.due_at(day) <= time::now() || has_moved_before || is_in_the_way(store, &segments);
+        let due_at = moving::due_at(&self.policy, moving::has_open_keys(&segments), day);
+        let is_due = due_at <= time::now() || has_moved_before || is_in_the_way(store, &segments);
         // Points that have come since the day was copied stay behind, so a trickle of them does not keep the day.
         let raw = Vec::from_iter(segments.iter().filter(|segment| segment.header.content.is_raw()));
         let is_copied = |segment: &&Arc<Segment>| !manifests[segment.partition.index()].is_unarchived(segment);
@@ -243,7 +244,7 @@ impl<'a> Upkeep<'a> {
     }
 
     fn due_at(&self, day: Bucket) -> i64 {
-        moving::due_at(&self.policy, self.connection.store.is_packed(), day)
+        moving::due_at(&self.policy, !self.connection.store.is_packed(), day)
     }
 
     /// `waiting` has the days that will yet get files.
@@ -256,8 +257,8 @@ impl<'a> Upkeep<'a> {
         files.len() >= if is_complete && (is_thorough || !has_replaced_days) { 2 } else { FILES_PER_MERGE }
     }
 
-    /// Whether a rule's retention of the month has ended since a file was written, so that some series can go.
-    async fn has_ended_rule(&self, files: &[Arc<RollupFile>]) -> Result<bool, ArchiveError> {
+    /// Whether a file may still hold series whose rule's retention has ended.
+    async fn has_expired_series(&self, files: &[Arc<RollupFile>]) -> Result<bool, ArchiveError> {
         let RollupName { step, days, .. } = files[0].name;
         let tiers = self.policy.every_tier().filter(|tier| tier.step == step);
         let ends = tiers.map(|tier| lifetime::tier_until(days.last_of_month(), tier).saturating_mul(SECOND));

@@ -24,6 +24,12 @@ pub fn keeps_tier(policy: &Policy, step: i64, day: Bucket, now: i64) -> bool {
     until(policy, Content::Windows(step), day).is_some_and(|until| until > now / SECOND)
 }
 
+/// The step of the day's longest-lived tier. In the archive it has every series that has raw points, whatever its
+/// rule, because queries find series by the names in the rollups.
+pub fn naming_step(policy: &Policy, day: Bucket) -> Option<i64> {
+    policy.tiers_of(day).all().iter().max_by_key(|tier| tier.retention).map(|tier| tier.step)
+}
+
 /// When the archive's raw points of a day expire, in Unix seconds. `None` if they never do.
 pub fn archived_until(policy: &Policy, day: Bucket) -> Option<i64> {
     policy.archive_retention_of(day).map(|retention| keys::last_expiry(day, retention))

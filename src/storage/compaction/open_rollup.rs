@@ -82,6 +82,7 @@ async fn roll_up_series(
     hours: &RangeInclusive<i64>,
 ) -> Result<(), ReadError> {
     let steps = tiers.raw_steps();
+    let hours = &time::widen(hours, tiers.longest_unbacked_step(series.text()).unwrap_or(HOUR));
     let mut next_field = Some(String::new());
     while let Some(first_field) = next_field {
         let (fields, left_out) = summarize(connection, series, hours, &steps, &first_field).await?;

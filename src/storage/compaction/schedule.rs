@@ -55,7 +55,7 @@ pub struct Task {
 #[derive(Debug)]
 pub enum Step {
     Tidy(Tidying),
-    /// A segment whose series are not sorted by the present retention rules.
+    /// A segment that is not split into classes by the present retention rules.
     Split(Arc<Segment>),
     /// Neighbours of one class in one stack, oldest first.
     Merge(Vec<Arc<Segment>>),
@@ -147,10 +147,8 @@ pub fn plan(manifest: &Manifest, policy: &Policy, now: i64, effort: Effort) -> V
         rollups.partition(|task| matches!(&task.step, Step::RollUp(plan) if plan.is_overdue));
     tasks.extend(overdue);
     for stack in manifest.stacks() {
-        // Until a stack is sorted, a series may be in two classes, and a merge could change the order of its values.
-        let unsorted =
-            stack.iter().find(|segment| !segment.is_damaged && !policy.is_current(segment.header.class.as_ref()));
-        match unsorted {
+        // Until a stack is split, a series may be in two classes, and a merge could change the order of its values.
+        match stack.iter().find(|segment| schedule.needs_split(segment)) {
             Some(segment) => tasks.push(Task { due: now, step: Step::Split(segment.clone()) }),
             None => tasks.extend(by_class(stack).iter().filter_map(|of_class| schedule.merge(of_class))),
         }
@@ -227,7 +225,16 @@ impl Schedule<'_> {
         (until, expiry)
     }
 
+    fn needs_split(&self, segment: &Segment) -> bool {
+        !segment.is_damaged && !self.policy.is_current(segment.header.class.as_ref())
+    }
+
     fn rollup(&self, day: Bucket) -> Option<Task> {
+        let mut stored_tiers = self.manifest.on_days(&day.range()).filter(|segment| !segment.header.content.is_raw());
+        if stored_tiers.any(|segment| self.needs_split(segment)) {
+            // Its split marks it as out of date, which a newer segment would hide.
+            return None;
+        }
         let raw = Vec::from_iter(self.manifest.raw_of(day).cloned());
         let has_tiers = |header: &Header| !self.policy.of_class(header.class.as_ref()).tiers_of(day).all().is_empty();
         let samples =

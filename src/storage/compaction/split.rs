@@ -1,4 +1,4 @@
-//! Sorts a segment's series into classes, after the retention rules have changed.
+//! Splits a segment's series into classes, after the retention rules have changed.
 
 use std::sync::Arc;
 
@@ -27,7 +27,10 @@ pub async fn split(change: &Change<'_>, segment: &Arc<Segment>) -> Result<(), Re
     for (class, writer) in outputs.writers {
         let policy = classifier.policy.of_class(class.as_ref());
         let by_class = lifetime::until(&policy, old.content, old.bucket()).unwrap_or(1);
-        let header = Header { until: if follows_policy { by_class } else { old.until }, class, ..old.clone() };
+        let until = if follows_policy { by_class } else { old.until };
+        // Some series may have gained this tier, so it is made anew wherever raw points remain.
+        let sequence = if old.content.is_raw() { old.sequence } else { 0 };
+        let header = Header { until, class, sequence, ..old.clone() };
         // The next tidying decides how long samples are still needed.
         let expiry = if old.content == Content::Samples { segment.expiry.max(header.until) } else { header.until };
         writer.finish(header, expiry).await?;

@@ -66,6 +66,15 @@ impl<'a> TierWriters<'a> {
         self.tiers.iter().filter(|work| work.source.is_none()).map(|work| work.tier.step).collect()
     }
 
+    /// The step of the longest window that cannot be put together from the series' own finer tier, if there is one.
+    /// All of such a window must be read anew.
+    pub fn longest_unbacked_step(&self, series: &str) -> Option<i64> {
+        let policy = self.classifier.policy.of_series(series);
+        let is_kept = |work: &TierWork| lifetime::keeps_tier(&policy, work.tier.step, self.day, time::now());
+        let lacks_source = |work: &TierWork| work.source.is_some_and(|finer| !is_kept(&self.tiers[finer]));
+        self.tiers.iter().filter(|work| is_kept(work) && lacks_source(work)).map(|work| work.tier.step).max()
+    }
+
     /// The segments that these tiers have already.
     pub fn stored(&self, manifest: &Manifest) -> Vec<Arc<Segment>> {
         let stacks = self.tiers.iter().flat_map(|work| manifest.stack(self.day, Content::Windows(work.tier.step)));

@@ -95,7 +95,7 @@ impl View {
         if samples.columns.is_empty() {
             return Ok(PartialRead { rest, ..from_keys });
         }
-        // Keys beside backfilled samples were written later, after the retention had been raised.
+        // Where a key and a backfilled sample have the same instant, the key wins: it was written after a retention was raised.
         let mut columns = samples.columns;
         columns.append(from_keys.columns);
         columns.sort_and_dedup();

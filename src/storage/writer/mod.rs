@@ -21,6 +21,7 @@ use super::keys::{Keys, Partition};
 use super::{Store, databases, presence};
 use crate::client::{StoreError, TransientKind};
 use crate::model::{Point, Reason, SHARDS, Shard, ShardSet};
+use crate::storage::policy::Policy;
 use crate::telemetry::Throttle;
 use partition::PartitionWriter;
 use recent::{RecentWrite, RecentWrites};
@@ -81,6 +82,12 @@ impl Writer {
         });
         *store.0.writer.lock() = Arc::downgrade(&writer);
         writer
+    }
+
+    /// The store's policy. It connects first, which reads any change that was made during an outage.
+    pub async fn policy(&self) -> Result<Arc<Policy>, StoreError> {
+        self.connectors[0].connect().await?;
+        Ok(self.store.policy())
     }
 
     /// The shards that are not done by `deadline` are unfinished. If the call is dropped, all of them are.

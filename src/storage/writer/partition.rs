@@ -60,6 +60,8 @@ impl PartitionWriter {
             return self.write_to(connection, usual, points).await;
         }
 
+        // To a daemon whose clock is slow, current points would look like backfill, and be kept only as rollups.
+        let may_backfill = now - time::now() < time::HOUR;
         let mut by_destination = BTreeMap::<Destination, Vec<usize>>::new();
         let mut next = 0;
         for run in points.chunk_by(|a, b| a.id == b.id && width.bucket(a.time) == width.bucket(b.time)) {
@@ -68,7 +70,9 @@ impl PartitionWriter {
             let destination = match bucket.start {
                 start if start >= oldest(policy.raw_of(bucket)) => usual,
                 // Such points are kept as samples in both layouts, until they are in the rollups and the archive.
-                start if start >= oldest(policy.longest_of(Width::Day.bucket(start))) => Destination::Journal,
+                start if may_backfill && start >= oldest(policy.longest_of(Width::Day.bucket(start))) => {
+                    Destination::Journal
+                }
                 _ => Destination::Nowhere,
             };
             by_destination.entry(destination).or_default().extend(next..next + run.len());
@@ -91,10 +95,8 @@ impl PartitionWriter {
     ) -> PartitionOutcome {
         if points.is_empty() || destination == Destination::Nowhere {
             let expired = |(at, point): (usize, &Point)| {
-                let cause = format!(
-                    "a point of {} is older than the retention of its raw points and rollups",
-                    excerpt(point.series)
-                );
+                let cause =
+                    format!("a point of {} is older than retention.raw by Redis's clock", excerpt(point.series));
                 Failure { point: at, reason: Reason::Expired, cause }
             };
             return Ok(points.iter().enumerate().map(expired).collect());

@@ -13,8 +13,8 @@ use crate::codec::rows::{Encoder, Rows};
 use crate::model::known::KnownSeries;
 use crate::model::wire::Damaged;
 use crate::model::{Point, SHARDS, time};
-use crate::storage::deletion::Deletion;
 use crate::storage::keys::Partition;
+use crate::storage::policy::Policy;
 
 /// Redis's default snapshots are at most an hour apart.
 const MAX_AGE: Duration = Duration::from_secs(3600);
@@ -68,8 +68,8 @@ impl RecentWrite {
         Self { extent, rows: rows.finish(), known: known.cloned(), partition }
     }
 
-    /// Its rows, each with the text of its series as its key. It leaves out those that have been `deleted` since.
-    pub fn decode(&self, deleted: &[(i64, Deletion)]) -> Result<Rows<'_>, Damaged> {
+    /// Its rows, each with the text of its series as its key. It leaves out those that have been deleted since.
+    pub fn decode(&self, policy: &Policy) -> Result<Rows<'_>, Damaged> {
         let mut decoded = Rows::decode(&self.rows)?;
         for row in &mut decoded.rows {
             if let &[NUMBERED, a, b, c, d] = row.key {
@@ -79,10 +79,8 @@ impl RecentWrite {
             }
         }
         let written_at = time::now() - time::nanos(self.extent.written_at.elapsed());
-        for (_, deletion) in deleted.iter().filter(|(ended_at, _)| written_at <= *ended_at) {
-            let is_selected = |key| str::from_utf8(key).is_ok_and(|text| deletion.selector.selects(text));
-            decoded.rows.retain(|row| !(deletion.range().contains(&row.time) && is_selected(row.key)));
-        }
+        let is_deleted = |key, time| str::from_utf8(key).is_ok_and(|text| policy.has_deleted(text, time, written_at));
+        decoded.rows.retain(|row| !is_deleted(row.key, row.time));
         Ok(decoded)
     }
 
@@ -187,7 +185,7 @@ mod tests {
         batch.add_sample(lookup.remember(lookup.key(Spelling::Line, b"sent"), &text).unwrap(), 2, 0.5, 2).unwrap();
         let write = RecentWrite::new(Partition::default(), 0..2, &Vec::from_iter(batch.points()), &[]);
         assert!(write.bytes() < text.len());
-        let rows = write.decode(&[]).unwrap();
+        let rows = write.decode(&Policy::new(&crate::config::Config::default())).unwrap();
         assert_eq!(Vec::from_iter(rows.points().unwrap().iter().map(|point| point.series)), ["other", &text]);
     }
 

@@ -209,7 +209,7 @@ async fn resend_while_only_writer(
 }
 
 fn decode<'a>(writes: &'a [Arc<RecentWrite>], policy: &Policy) -> Result<Vec<Rows<'a>>, Damaged> {
-    writes.iter().map(|write| write.decode(&policy.deleted)).collect()
+    writes.iter().map(|write| write.decode(policy)).collect()
 }
 
 fn points_of<'a>(rows: &'a [Rows]) -> Result<Vec<Point<'a>>, Damaged> {

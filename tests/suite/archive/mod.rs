@@ -1,5 +1,6 @@
 //! The archive.
 
+mod deleting;
 mod directory;
 mod expiring;
 mod gateway;

@@ -154,7 +154,7 @@ fn a_deleted_metric_leaves_the_archive_and_the_cache() {
     eventually("the reply to be cached", || !store.keys("ts:*cache:*:sizes").is_empty());
 
     let dry_run = run(store.command(&[]).args(["doctor", "--delete-metric", "m"])).succeeded();
-    assert_mentions(&dry_run, &["Would delete", "2 values in 2 archive files"]);
+    assert_mentions(&dry_run, &["Would delete 2 points of 2 series"]);
     assert_eq!(all_points(&daemon).len(), 4);
     run(store.command(&[]).args(["doctor", "--delete-metric", "m", "--yes"])).succeeded();
     assert_eq!(daemon.query(&sums), []);
