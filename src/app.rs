@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::join;
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::{info, warn};
@@ -16,9 +16,9 @@ use crate::access::Access;
 use crate::archive::CurrentArchive;
 use crate::client::StoreError;
 use crate::config::{Config, ConfigError, Listen, Optional};
-use crate::ingest::Ingest;
+use crate::ingest::{Ingest, RelabelFile};
 use crate::net::Serving;
-use crate::query::Queries;
+use crate::query::QueryService;
 use crate::spool::SpoolError;
 use crate::storage::{Authority, Store};
 use crate::telemetry::Metrics;
@@ -56,23 +56,28 @@ pub async fn serve(config: Arc<Config>) -> Result<(), AppError> {
     let mut terminate = signal(SignalKind::terminate()).map_err(AppError::Signals)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(AppError::Signals)?;
     // Operators and log rotation send SIGHUP to reload. Left uncaught, it would end the process without draining.
-    let _hangup = signal(SignalKind::hangup()).map_err(AppError::Signals)?;
+    let hangup = signal(SignalKind::hangup()).map_err(AppError::Signals)?;
     // The usual soft limit of 1,024 is below limits.connections. If it cannot be raised, a failed accept logs it.
     _ = rlimit::increase_nofile_limit(u64::MAX);
 
     let metrics = Arc::new(Metrics::new()?);
     let access = Arc::new(Access::new(&config)?);
     tokio::spawn(access.clone().keep_reloading(metrics.clone()));
+    let relabel_file = RelabelFile::open(&config)?;
+    if let Some(file) = &relabel_file {
+        tokio::spawn(reload_on(hangup, file.clone(), metrics.clone()));
+    }
     warn_if_exposed(&config);
     let store = Store::with_authority(config.clone(), metrics.clone(), Authority::Replace)?;
     let archive = CurrentArchive::new(&config, &metrics)?;
-    let ingest = Arc::new(Ingest::start(&config, &metrics, &store)?);
+    let ingest = Arc::new(Ingest::start(&config, &metrics, &store, relabel_file)?);
     let serving =
         Serving { config: config.clone(), metrics, access, stop: CancellationToken::new(), tasks: TaskTracker::new() };
 
     start_raw_listeners(&serving, &ingest)?;
     if let Some(listener) = bind("http.listen", &config.http.listen, open_tcp)? {
-        let queries = Queries::new(&config, &serving.metrics, &store, archive.clone()).map_err(AppError::Threads)?;
+        let queries =
+            QueryService::new(&config, &serving.metrics, &store, archive.clone()).map_err(AppError::Threads)?;
         serving.tasks.spawn(http::serve(serving.clone(), listener, ingest.clone(), queries, store.clone()));
     }
     jobs::start(&store, archive, &serving.tasks, &serving.stop);
@@ -94,6 +99,14 @@ pub async fn serve(config: Arc<Config>) -> Result<(), AppError> {
     // Closing ingest has answered the writes that still waited. If leaving fails, the daemon's entry in Redis expires.
     _ = tokio::time::timeout(EXIT_TIMEOUT, join(serving.tasks.wait(), store.leave())).await;
     outcome
+}
+
+async fn reload_on(mut signal: Signal, file: Arc<RelabelFile>, metrics: Arc<Metrics>) {
+    while signal.recv().await.is_some() {
+        let file = file.clone();
+        let metrics = metrics.clone();
+        _ = tokio::task::spawn_blocking(move || file.reload(&metrics)).await;
+    }
 }
 
 /// Starts the listeners other than HTTP.

@@ -99,11 +99,11 @@ paths:
           description: Without step, picks one that gives each series at most this many windows.
         - $ref: "#/components/parameters/limit"
         - $ref: "#/components/parameters/cursor"
-        - {name: format, in: query, schema: {type: string, enum: [json, csv], default: json}}
+        - {name: format, in: query, schema: {type: string, enum: [json, csv, lp], default: json}}
         - name: partial
           in: query
           schema: {type: boolean, default: false}
-          description: With CSV, take an answer that lacks points for now in place of a 503.
+          description: With CSV or line protocol, take an answer that lacks points for now in place of a 503.
       responses:
         "200":
           description: One page.
@@ -135,6 +135,8 @@ paths:
                   warnings: {$ref: "#/components/schemas/Warnings"}
             text/csv:
               schema: {type: string}
+            text/plain:
+              schema: {type: string, description: Line protocol.}
         "503": {$ref: "#/components/responses/Unavailable"}
         default: {$ref: "#/components/responses/Error"}
 
@@ -461,6 +463,7 @@ components:
         accepted: {type: integer}
         corrected: {type: integer}
         rejected: {type: integer}
+        dropped: {type: integer, description: Points that the relabelling rules dropped. It is absent if there were none.}
         errors: {type: array, items: {type: string}, description: The first few causes.}
     Warnings:
       type: array

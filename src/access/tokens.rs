@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use crate::config::{ConfigError, Secret, parse_toml};
+use crate::model::Team;
 use crate::telemetry::hide_from_log;
 
 /// The sender that `auth.token` stands for.
@@ -40,6 +41,7 @@ pub struct Sender {
     pub name: String,
     /// How many points it may write in one `quota.window`. 0 means no limit.
     pub quota: u64,
+    pub team: Team,
 }
 
 pub struct Token {
@@ -55,7 +57,8 @@ impl Token {
     }
 
     pub fn with_all_scopes(secret: &Secret, quota: u64) -> Self {
-        Self::new(secret, Sender { name: DEFAULT_SENDER.into(), quota }, vec![Scope::Read, Scope::Write])
+        let sender = Sender { name: DEFAULT_SENDER.into(), quota, team: Team::UNRESTRICTED };
+        Self::new(secret, sender, vec![Scope::Read, Scope::Write])
     }
 }
 
@@ -97,8 +100,8 @@ fn parse_entries(text: &str, default_quota: u64) -> Result<Vec<Token>, String> {
 
 fn parse_entry(entry: &Value, default_quota: u64) -> Result<Token, String> {
     let entry = entry.as_object().ok_or("it is not a table")?;
-    if entry.keys().any(|key| !["name", "token", "scope", "quota"].contains(&key.as_str())) {
-        return Err("it has a key other than name, token, scope and quota".into());
+    if entry.keys().any(|key| !["name", "token", "scope", "quota", "labels"].contains(&key.as_str())) {
+        return Err("it has a key other than name, token, scope, quota and labels".into());
     }
     let text = |key| entry.get(key).and_then(Value::as_str).map(str::trim);
     let Some(name) = text("name").filter(|name| is_valid_name(name)) else {
@@ -110,7 +113,17 @@ fn parse_entry(entry: &Value, default_quota: u64) -> Result<Token, String> {
         Some(quota) => quota.as_u64().ok_or("quota must be a number of points, without quotes")?,
         None => default_quota,
     };
-    Ok(Token::new(&secret, Sender { name: name.into(), quota }, scopes))
+    let team = entry.get("labels").map_or(Ok(Team::UNRESTRICTED), parse_team)?;
+    Ok(Token::new(&secret, Sender { name: name.into(), quota, team }, scopes))
+}
+
+fn parse_team(value: &Value) -> Result<Team, String> {
+    const FORM: &str = r#"labels must be a table of texts, such as { team = "a", "k8s.cluster" = "b" }"#;
+    let mut labels = Vec::new();
+    for (name, value) in value.as_object().ok_or(FORM)? {
+        labels.push((name.as_str(), value.as_str().ok_or(FORM)?));
+    }
+    Team::new(labels).map_err(|cause| format!("labels: {cause}"))
 }
 
 fn is_valid_name(name: &str) -> bool {
@@ -147,6 +160,12 @@ mod tests {
     }
 
     #[test]
+    fn labels_keep_their_spelling() {
+        let tokens = parse(&format!("{ENTRY}labels = {{ Team = 'A b', 'k8s.ns' = 'c' }}"), 0).unwrap();
+        assert_eq!(tokens[0].sender.team.text(), ",Team=A%20b,k8s.ns=c");
+    }
+
+    #[test]
     fn an_error_does_not_quote_the_file() {
         let check = |file: &str, expected: &str| {
             let message = parse(file, 0).err().unwrap().to_string();
@@ -161,6 +180,10 @@ mod tests {
         check(&ENTRY.replace("\"a\"", r#""hunter2 \u001b""#), "entry 1: name");
         check(&format!("{ENTRY}hunter2 = 1\n"), "entry 1: it has a key");
         check(&format!("{ENTRY}quota = -1\n"), "entry 1: quota");
+        for labels in ["'hunter2'", "{}", "{ a = 1 }", "{ hunter2 = '' }", "{ a.b = 'hunter2' }", "{ __name__ = 'a' }"]
+        {
+            check(&format!("{ENTRY}labels = {labels}\n"), "entry 1: labels");
+        }
         check(&ENTRY.repeat(2), "entries 1 and 2");
     }
 }

@@ -15,7 +15,7 @@ use super::catalog::Catalog;
 use super::fetch::decode_off_thread;
 use super::footer::{Footer, SeriesEntry};
 use crate::model::time::Bucket;
-use crate::model::{Selector, Series, limits};
+use crate::model::{Matcher, Selector, Series, limits};
 use crate::storage::Names;
 
 const CONCURRENT_DAYS: usize = 16;
@@ -78,16 +78,22 @@ impl Catalog {
         Ok(found.series)
     }
 
-    /// Finds the metrics that start with `prefix` on `days`. Stops once they have more than `max_fields`.
+    /// Finds the metrics that start with `prefix` on `days`, in the series that `matchers` select. Stops once they have
+    /// more than `max_fields`.
     pub async fn find_raw_names(
         &self,
         prefix: &str,
+        matchers: &[Matcher],
         days: &BTreeSet<Bucket>,
         max_fields: usize,
     ) -> Result<Names, ArchiveError> {
         let found = Arc::new(Mutex::new(FoundNames::default()));
         let shared = found.clone();
+        let matchers = matchers.to_vec();
         let visit = move |_, entry: SeriesEntry| {
+            if !matchers.iter().all(|matcher| matcher.accepts(&matcher.value_in(entry.text))) {
+                return true;
+            }
             let found = &mut *shared.lock();
             let metric = Series::unescape(Series::split(entry.text).0);
             let known_fields = found.names.entry(metric.into()).or_default();

@@ -8,6 +8,7 @@ use super::Outcome;
 use crate::access::Access;
 use crate::archive::Archive;
 use crate::config::Config;
+use crate::ingest::RelabelFile;
 use crate::storage::Store;
 use crate::telemetry::Metrics;
 
@@ -24,6 +25,7 @@ pub fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
     Store::new(config.clone(), metrics.clone())?;
     Archive::open(&config.archive, &metrics)?;
     Access::new(config)?;
+    RelabelFile::open(config)?;
     if arguments.json {
         writeln!(stdout(), "{}", serde_json::to_string_pretty(&**config)?)?;
     } else {

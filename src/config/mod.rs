@@ -58,6 +58,7 @@ pub struct Config {
     pub graphite: Graphite,
     pub statsd: Statsd,
     pub otlp: Otlp,
+    pub ingest: Ingest,
     pub storage: Storage,
     pub retention: Retention,
     pub archive: Archive,
@@ -130,6 +131,8 @@ const RESOURCE_LABELS: [&str; 7] = [
     "k8s.pod.name",
     "k8s.container.name",
 ];
+
+section!(Ingest { relabel_file: Optional<PathBuf> = Optional(None) });
 
 section!(Storage {
     prefix: Prefix = Prefix("ts".into()),

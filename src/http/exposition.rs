@@ -60,7 +60,7 @@ fn dialect(content_type: &str) -> Dialect {
 async fn store_text(api: &Api, write: &Write, dialect: Dialect) -> Result<Receipt, ApiError> {
     let parser = PrometheusTextParser::new(&write.body, dialect).with_precision(write.precision);
     let receipt = write.store(api, parser, write.body.len()).await?;
-    prometheus_text::visit_metadata(&write.body, |metric, metadata| api.store.note_metadata(metric, metadata));
+    prometheus_text::visit_metadata(&write.body, |metric, metadata| write.note_metadata(api, metric, metadata));
     api.serving.metrics.exemplars_dropped.inc_by(prometheus_text::count_exemplars(&write.body) as u64);
     Ok(receipt)
 }
@@ -69,7 +69,7 @@ async fn store_protobuf(api: &Api, write: &Write, protocol: Protocol) -> Result<
     let damaged = |damage| ApiError::bad_request(format!("the body is not delimited MetricFamily messages: {damage}"));
     let families = Families::new(&write.body).map_err(damaged).inspect_err(count_refusal(api, protocol))?;
     let receipt = write.store(api, families.parser(), write.body.len()).await?;
-    families.visit_metadata(|metric, metadata| api.store.note_metadata(metric, metadata));
+    families.visit_metadata(|metric, metadata| write.note_metadata(api, metric, metadata));
     api.serving.metrics.exemplars_dropped.inc_by(families.exemplars as u64);
     Ok(receipt)
 }

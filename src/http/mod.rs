@@ -1,9 +1,11 @@
 //! The HTTP interface. docs/reference/http.md describes each route.
 //!
 //! A route needs the token scope of the router that declares it: `open_routes`, `write_routes` or `read_routes`.
+//! It reads through a [`Caller`], which sees only what the token's team may see.
 
 mod body;
 mod browser;
+mod caller;
 mod disconnect;
 mod error;
 mod error_shape;
@@ -35,6 +37,7 @@ use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::{get, post};
+use caller::{Caller, QueryGate};
 use error::ApiError;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -42,7 +45,7 @@ use tokio::sync::Semaphore;
 use crate::access::Scope;
 use crate::ingest::Ingest;
 use crate::net::Serving;
-use crate::query::{Cache, Queries};
+use crate::query::{Cache, QueryService};
 use crate::storage::Store;
 
 /// The memory for query results that slow clients have yet to take.
@@ -52,7 +55,7 @@ struct Api {
     serving: Serving,
     ingest: Arc<Ingest>,
     store: Store,
-    queries: Queries,
+    queries: QueryGate,
     cache: Option<Cache<ApiError>>,
     /// One permit for each byte of `limits.bodies`.
     body_budget: Arc<Semaphore>,
@@ -65,12 +68,12 @@ struct Api {
 type Shared = State<Arc<Api>>;
 type Routes = Router<Arc<Api>>;
 
-pub async fn serve(serving: Serving, listener: TcpListener, ingest: Arc<Ingest>, queries: Queries, store: Store) {
+pub async fn serve(serving: Serving, listener: TcpListener, ingest: Arc<Ingest>, queries: QueryService, store: Store) {
     let api = Arc::new(Api {
         serving: serving.clone(),
         ingest,
         store: store.clone(),
-        queries,
+        queries: QueryGate::new(queries),
         cache: Cache::new(&serving.config, &serving.metrics, &store),
         body_budget: Arc::new(Semaphore::new(serving.config.limits.bodies.bytes())),
         reply_budget: Arc::new(Semaphore::new(REPLY_BUDGET_BYTES)),

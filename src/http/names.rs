@@ -1,34 +1,31 @@
 //! The routes that list names.
 
-use std::sync::Arc;
-
-use axum::extract::State;
 use axum::http::Uri;
 use axum::response::Response;
 use serde_json::json;
 
 use super::parameters::Parameters;
 use super::reply::{Reply, run_query};
-use super::{Api, ApiError, Shared, read};
+use super::{ApiError, Caller, read};
 use crate::query::{NameKind, Warnings};
 
-pub async fn metrics(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
-    list(&api, NameKind::Metrics, parameters(&uri, &[])?).await
+pub async fn metrics(caller: Caller, uri: Uri) -> Result<Response, ApiError> {
+    list(&caller, NameKind::Metrics, parameters(&uri, &[])?).await
 }
 
-pub async fn fields(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
+pub async fn fields(caller: Caller, uri: Uri) -> Result<Response, ApiError> {
     let parameters = parameters(&uri, &["metric"])?;
     parameters.require("metric")?;
-    list(&api, NameKind::Fields, parameters).await
+    list(&caller, NameKind::Fields, parameters).await
 }
 
-pub async fn labels(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
-    list(&api, NameKind::Labels, parameters(&uri, &["metric", "match"])?).await
+pub async fn labels(caller: Caller, uri: Uri) -> Result<Response, ApiError> {
+    list(&caller, NameKind::Labels, parameters(&uri, &["metric", "match"])?).await
 }
 
-pub async fn values(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
+pub async fn values(caller: Caller, uri: Uri) -> Result<Response, ApiError> {
     let parameters = parameters(&uri, &["label", "metric", "match"])?;
-    list(&api, NameKind::Values { label: parameters.require("label")? }, parameters).await
+    list(&caller, NameKind::Values { label: parameters.require("label")? }, parameters).await
 }
 
 /// Allows the route's `own` parameters, and those that all lists take.
@@ -36,14 +33,14 @@ fn parameters(uri: &Uri, own: &[&str]) -> Result<Parameters, ApiError> {
     Parameters::of(uri).allow_only(&[own, &["search", "from", "to", "limit", "cursor"]].concat())
 }
 
-async fn list(api: &Arc<Api>, kind: NameKind, parameters: Parameters) -> Result<Response, ApiError> {
-    run_query(api, find_names(api.clone(), kind, parameters)).await
+async fn list(caller: &Caller, kind: NameKind, parameters: Parameters) -> Result<Response, ApiError> {
+    run_query(caller, find_names(caller.clone(), kind, parameters)).await
 }
 
-async fn find_names(api: Arc<Api>, kind: NameKind, parameters: Parameters) -> Result<Reply, ApiError> {
+async fn find_names(caller: Caller, kind: NameKind, parameters: Parameters) -> Result<Reply, ApiError> {
     let search: String = parameters.get("search")?.unwrap_or_default();
     let query = read::parse_query(&parameters, None)?;
     let warnings = Warnings::default();
-    let (names, next) = api.queries.list_names(&kind, &query, &search, &warnings).await?;
+    let (names, next) = caller.queries.list_names(&kind, &query, &search, &warnings).await?;
     Reply::json(&json!({"names": names, "next": next}), &warnings)
 }

@@ -56,9 +56,9 @@ async fn store(api: &Api, write: &Write) -> Result<Receipt, ApiError> {
     let request = ExportRequest::new(&write.body).map_err(unreadable).inspect_err(count_refusal(api, PROTOCOL))?;
     let listed = &api.serving.config.otlp.resource_labels.0;
     let count = |cause: &Unavailable| metrics.refuse(PROTOCOL, Reason::Unavailable, 1, cause);
-    let owners = api.ingest.owners(&request.candidates(listed)).await.inspect_err(count)?;
+    let owners = api.ingest.owners(&request.candidates(listed), write.team()).await.inspect_err(count)?;
     let receipt = write.store(api, request.parser(listed, &owners), EXPANSION * write.body.len()).await?;
-    request.visit_metadata(|metric, metadata| api.store.note_metadata(metric, metadata));
+    request.visit_metadata(|metric, metadata| write.note_metadata(api, metric, metadata));
     metrics.exemplars_dropped.inc_by(request.exemplars as u64);
     Ok(receipt)
 }

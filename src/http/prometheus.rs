@@ -1,7 +1,5 @@
 //! Prometheus's remote write and remote read.
 
-use std::sync::Arc;
-
 use axum::extract::{Request, State};
 use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use axum::http::{HeaderValue, StatusCode};
@@ -10,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use super::parameters::Parameters;
 use super::reply::{Reply, run_query};
 use super::write::{Write, answer_whole_or_partial, count_refusal};
-use super::{Api, ApiError, Shared, body};
+use super::{ApiError, Caller, Shared, body};
 use crate::model::{Reason, excerpt};
 use crate::protocol::remote_read;
 use crate::protocol::remote_write::{Version, WriteRequest};
@@ -32,7 +30,7 @@ pub async fn write(State(api): Shared, request: Request) -> Result<Response, Api
 
     let known = api.ingest.known_series();
     let mut receipt = write.store(&api, request.parser(&known), write.body.len()).await?;
-    request.visit_metadata(|metric, metadata| api.store.note_metadata(metric, metadata));
+    request.visit_metadata(|metric, metadata| write.note_metadata(&api, metric, metadata));
     metrics.exemplars_dropped.inc_by(request.exemplars as u64);
     if request.histograms > 0 {
         metrics.refuse(PROTOCOL, Reason::Unsupported, request.histograms, NO_HISTOGRAMS);
@@ -42,28 +40,29 @@ pub async fn write(State(api): Shared, request: Request) -> Result<Response, Api
             receipt.errors.push(NO_HISTOGRAMS.into());
         }
     }
+    // A sender takes a count of zero for a failure, even if the rules have dropped all its samples.
     let written = (version == Version::Two).then_some([
-        ("x-prometheus-remote-write-samples-written", receipt.accepted),
+        ("x-prometheus-remote-write-samples-written", receipt.accepted + receipt.dropped),
         ("x-prometheus-remote-write-histograms-written", 0),
         ("x-prometheus-remote-write-exemplars-written", 0),
     ]);
     Ok((written, answer_whole_or_partial(&receipt, StatusCode::NO_CONTENT)).into_response())
 }
 
-pub async fn read(State(api): Shared, request: Request) -> Result<Response, ApiError> {
+pub async fn read(caller: Caller, request: Request) -> Result<Response, ApiError> {
     let parameters = Parameters::of(request.uri());
-    let body = body::read(&api, snappy_by_default(request)).await?;
-    let _permit = api.remote_reads.acquire().await;
-    let reply = run_query(&api, read_samples(api.clone(), body, parameters)).await?;
+    let body = body::read(&caller.api, snappy_by_default(request)).await?;
+    let _permit = caller.api.remote_reads.acquire().await;
+    let reply = run_query(&caller, read_samples(caller.clone(), body, parameters)).await?;
     Ok(([(CONTENT_ENCODING, "snappy")], reply).into_response())
 }
 
-async fn read_samples(api: Arc<Api>, body: body::Body, parameters: Parameters) -> Result<Reply, ApiError> {
+async fn read_samples(caller: Caller, body: body::Body, parameters: Parameters) -> Result<Reply, ApiError> {
     let warnings = Warnings::default();
     let mut reply = Vec::new();
     let mut sample_count = 0;
     for query in remote_read::read_request(&body).map_err(ApiError::bad_request)? {
-        let series = api.queries.prometheus_series(&query, &mut sample_count, &warnings).await?;
+        let series = caller.queries.prometheus_series(&query, &mut sample_count, &warnings).await?;
         remote_read::put_result(&mut reply, series);
     }
     let mut packed = snap::raw::Encoder::new().compress_vec(&reply).map_err(ApiError::internal)?;

@@ -3,9 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
-use axum::extract::State;
 use axum::http::Uri;
 use axum::response::Response;
 use jiff::tz::TimeZone;
@@ -13,7 +11,7 @@ use serde::{Serialize, Serializer};
 
 use super::parameters::Parameters;
 use super::reply::{Reply, run_cached_query, run_query};
-use super::{Api, ApiError, Shared, window};
+use super::{ApiError, Caller, window};
 use crate::config::Span;
 use crate::model::time::{self, HOUR, MILLISECOND};
 use crate::model::{Aggregate, Columns, Matcher, PatternBudget, Selector, Series, Value, excerpt};
@@ -33,18 +31,20 @@ enum Format {
     LineProtocol,
 }
 
-pub async fn points(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
+pub async fn points(caller: Caller, uri: Uri) -> Result<Response, ApiError> {
     let selecting = ["metric", "match", "field", "from", "to", "limit", "cursor"].as_slice();
     let formatting = ["step", "agg", "max_points", "tz", "format", "partial"].as_slice();
     let parameters = Parameters::of(&uri).allow_only(&[selecting, formatting].concat())?;
     parameters.require("metric")?;
     match window::resolution(&parameters)? {
-        Some(resolution) => run_cached_query(&api, &uri, read_page(api.clone(), parameters, Some(resolution))).await,
-        None => run_query(&api, read_page(api.clone(), parameters, None)).await,
+        Some(resolution) => {
+            run_cached_query(&caller, &uri, read_page(caller.clone(), parameters, Some(resolution))).await
+        }
+        None => run_query(&caller, read_page(caller.clone(), parameters, None)).await,
     }
 }
 
-async fn read_page(api: Arc<Api>, parameters: Parameters, resolution: Option<Resolution>) -> Result<Reply, ApiError> {
+async fn read_page(caller: Caller, parameters: Parameters, resolution: Option<Resolution>) -> Result<Reply, ApiError> {
     let query = parse_query(&parameters, Some(HOUR))?;
     let format = parameters.read("format", parse_format)?.unwrap_or(Format::Json);
     let aggregate: Option<Aggregate> = parameters.get("agg")?;
@@ -52,10 +52,10 @@ async fn read_page(api: Arc<Api>, parameters: Parameters, resolution: Option<Res
     let page = match resolution {
         Some(resolution) => {
             let aggregate = aggregate.unwrap_or(Aggregate::Avg);
-            api.queries.windows(&query, resolution, aggregate, &warnings).await?
+            caller.queries.windows(&query, resolution, aggregate, &warnings).await?
         }
         None if aggregate.is_some() => return Err(ApiError::bad_request("parameter agg needs step or max_points")),
-        None => api.queries.points(&query, &warnings).await?,
+        None => caller.queries.points(&query, &warnings).await?,
     };
     match format {
         Format::Json => page_as_json(page, &warnings),
@@ -80,27 +80,27 @@ fn page_as_json(page: Page, warnings: &Warnings) -> Result<Reply, ApiError> {
     Reply::json(&PageJson { series, step, next: page.next }, warnings)
 }
 
-pub async fn latest(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
+pub async fn latest(caller: Caller, uri: Uri) -> Result<Response, ApiError> {
     let parameters = Parameters::of(&uri).allow_only(&["metric", "match", "silent_for", "limit", "cursor"])?;
-    run_query(&api, read_latest(api.clone(), parameters)).await
+    run_query(&caller, read_latest(caller.clone(), parameters)).await
 }
 
-async fn read_latest(api: Arc<Api>, parameters: Parameters) -> Result<Reply, ApiError> {
+async fn read_latest(caller: Caller, parameters: Parameters) -> Result<Reply, ApiError> {
     let query = parse_query(&parameters, None)?;
     let silent_for: Option<Span> = parameters.get("silent_for")?;
     let until = silent_for.map_or(i64::MAX, |silence| time::now().saturating_sub(silence.nanos()));
     let warnings = Warnings::default();
-    page_as_json(api.queries.latest(&query, until, &warnings).await?, &warnings)
+    page_as_json(caller.queries.latest(&query, until, &warnings).await?, &warnings)
 }
 
-pub async fn top(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
+pub async fn top(caller: Caller, uri: Uri) -> Result<Response, ApiError> {
     let known = ["metric", "match", "field", "from", "to", "tz", "limit", "agg", "order"];
     let parameters = Parameters::of(&uri).allow_only(&known)?;
     parameters.require("metric")?;
-    run_cached_query(&api, &uri, rank(api.clone(), parameters)).await
+    run_cached_query(&caller, &uri, rank(caller.clone(), parameters)).await
 }
 
-async fn rank(api: Arc<Api>, parameters: Parameters) -> Result<Reply, ApiError> {
+async fn rank(caller: Caller, parameters: Parameters) -> Result<Reply, ApiError> {
     let lowest_first = parameters.either("order", "asc", "desc")? == Some("asc");
     let aggregate = parameters.get("agg")?.unwrap_or(Aggregate::Avg);
     let ranking = Ranking { aggregate, lowest_first };
@@ -109,7 +109,7 @@ async fn rank(api: Arc<Api>, parameters: Parameters) -> Result<Reply, ApiError> 
     query.fields = field.into_iter().collect();
     query.limit = query.limit.or(Some(DEFAULT_TOP_LIMIT));
     let warnings = Warnings::default();
-    let ranked = api.queries.top(&query, ranking, &warnings).await?;
+    let ranked = caller.queries.top(&query, ranking, &warnings).await?;
     let series = ranked.iter().map(|Ranked { series, field, value }| RankedJson {
         series: SeriesJson::new(series, None),
         field,
@@ -118,15 +118,15 @@ async fn rank(api: Arc<Api>, parameters: Parameters) -> Result<Reply, ApiError> 
     Reply::json(&BTreeMap::from([("series", Vec::from_iter(series))]), &warnings)
 }
 
-pub async fn series(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
+pub async fn series(caller: Caller, uri: Uri) -> Result<Response, ApiError> {
     let parameters = Parameters::of(&uri).allow_only(&["metric", "match", "from", "to", "limit", "cursor"])?;
-    run_query(&api, list_series(api.clone(), parameters)).await
+    run_query(&caller, list_series(caller.clone(), parameters)).await
 }
 
-async fn list_series(api: Arc<Api>, parameters: Parameters) -> Result<Reply, ApiError> {
+async fn list_series(caller: Caller, parameters: Parameters) -> Result<Reply, ApiError> {
     let warnings = Warnings::default();
     let query = parse_query(&parameters, None)?;
-    let (series, next) = api.queries.list_series(&query, &warnings).await?;
+    let (series, next) = caller.queries.list_series(&query, &warnings).await?;
     let series = series.iter().map(|series| SeriesJson::new(series, None)).collect();
     Reply::json(&PageJson { series, step: None, next }, &warnings)
 }

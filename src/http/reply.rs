@@ -8,7 +8,7 @@ use serde::Serialize;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::parameters::Parameters;
-use super::{Api, ApiError, REPLY_BUDGET_BYTES};
+use super::{Api, ApiError, Caller, REPLY_BUDGET_BYTES};
 use crate::protocol::line::{self, LineWriter};
 use crate::query::{Computed, Page, Sheet, SheetStyle, Warnings};
 
@@ -159,30 +159,30 @@ fn printable(text: &str) -> String {
 
 /// Runs `compute` on the threads for queries, and answers with its reply.
 pub async fn run_query(
-    api: &Api,
+    caller: &Caller,
     compute: impl Future<Output = Result<Reply, ApiError>> + Send + 'static,
 ) -> Result<Response, ApiError> {
-    let reply = api.queries.run(compute).await??;
-    reply.into_response(api)
+    let reply = caller.queries.run(compute).await??;
+    reply.into_response(&caller.api)
 }
 
 /// As [`run_query`], but if the cache is on, the reply may be one that was lately computed for the same request.
 pub async fn run_cached_query(
-    api: &Api,
+    caller: &Caller,
     uri: &Uri,
     compute: impl Future<Output = Result<Reply, ApiError>> + Send + 'static,
 ) -> Result<Response, ApiError> {
-    let Some(cache) = &api.cache else { return run_query(api, compute).await };
+    let Some(cache) = &caller.api.cache else { return run_query(caller, compute).await };
     let compute_packed = async {
-        let reply = api.queries.run(compute).await??;
+        let reply = caller.queries.run(compute).await??;
         Ok(reply.pack())
     };
-    let (packed, is_hit) = cache.get_or_compute(canonical_request(uri).as_bytes(), compute_packed).await?;
+    let (packed, is_hit) = cache.get_or_compute(caller.team(), &canonical_request(uri), compute_packed).await?;
     let Some(reply) = Reply::unpack(Bytes::from_owner(packed)) else {
         return Err(ApiError::internal("a cached result is damaged"));
     };
     let outcome = if is_hit { "hit" } else { "miss" };
-    Ok(([("x-tidegate-cache", outcome)], reply.into_response(api)?).into_response())
+    Ok(([("x-tidegate-cache", outcome)], reply.into_response(&caller.api)?).into_response())
 }
 
 /// What identifies a request in the cache. Times stay as written, so `from=-1h` is the same request a moment later.

@@ -9,7 +9,7 @@ use axum::response::IntoResponse;
 use prometheus::core::Collector;
 use serde_json::{Value, json};
 
-use super::{ApiError, Shared};
+use super::{ApiError, Caller, Shared};
 use crate::ingest::Unavailable;
 use crate::model::time;
 
@@ -36,10 +36,11 @@ pub async fn metrics(State(api): Shared) -> Result<impl IntoResponse, ApiError> 
 }
 
 /// The figures that the explorer shows about the daemon.
-pub async fn summary(State(api): Shared) -> Json<Value> {
+pub async fn summary(caller: Caller) -> Json<Value> {
+    let api = &caller.api;
     let metrics = &api.serving.metrics;
     let now = time::now();
-    let skewed = api.ingest.skewed().list(now).into_iter().map(|(series, seconds)| {
+    let skewed = api.ingest.skewed(caller.team(), now).into_iter().map(|(series, seconds)| {
         let labels: BTreeMap<_, _> = series.labels().collect();
         json!({"metric": series.metric(), "labels": labels, "offset_seconds": seconds})
     });

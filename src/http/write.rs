@@ -10,12 +10,12 @@ use super::parameters::Parameters;
 use super::{Api, ApiError, Shared, body, guard, influx};
 use crate::config::OnSkew;
 use crate::ingest::{Delivery, Origin, Receipt};
-use crate::model::excerpt;
 use crate::model::labels::{Database, ExtraLabel, WriteLabels};
 use crate::model::time::{TimeError, Unit};
+use crate::model::{Metadata, Team, excerpt};
+use crate::protocol::Parser;
 use crate::protocol::json::{FlatSchema, JsonParser, VictoriaParser};
 use crate::protocol::line::LineParser;
-use crate::protocol::{Labelled, Parser};
 use crate::telemetry::Protocol;
 
 /// A write whose body has been read.
@@ -23,7 +23,6 @@ pub struct Write {
     pub body: body::Body,
     pub precision: Option<Unit>,
     origin: Origin,
-    labels: WriteLabels,
 }
 
 impl Write {
@@ -42,18 +41,30 @@ impl Write {
             let parameters = Parameters::of(request.uri());
             let on_skew = on_skew(api, &parameters, protocol)?;
             let sender = guard::sender(&request);
-            let origin = Origin { protocol, delivery: Delivery::Request, on_skew, sender };
+            let team = sender.as_ref().map_or(Team::UNRESTRICTED, |sender| sender.team.clone());
             let precision = parameters.read("precision", precision)?.flatten();
-            let labels = labels(api, &parameters, route_labels).await?;
+            let labels = labels(api, &team, &parameters, route_labels).await?;
+            let origin = Origin { protocol, delivery: Delivery::Request, on_skew, sender, labels };
             let body = body::read(api, request).await?;
-            Ok(Self { body, precision, origin, labels })
+            Ok(Self { body, precision, origin })
         };
         read.await.inspect_err(count_refusal(api, protocol))
     }
 
     /// Stores what `parser` reads from `input_bytes`, with the labels that the URL asks for.
     pub async fn store(&self, api: &Api, parser: impl Parser, input_bytes: usize) -> Result<Receipt, ApiError> {
-        Ok(api.ingest.write(Labelled::new(parser, &self.labels), input_bytes, &self.origin).await?)
+        Ok(api.ingest.write(parser, input_bytes, &self.origin).await?)
+    }
+
+    pub fn team(&self) -> &Team {
+        self.origin.team()
+    }
+
+    /// A team's metadata is kept under its name, so that other teams neither see nor replace it.
+    pub fn note_metadata(&self, api: &Api, metric: &str, metadata: Metadata) {
+        if !metric.is_empty() {
+            api.store.note_metadata(&self.team().tag(metric), metadata);
+        }
     }
 
     /// Stores a body of line protocol.
@@ -94,10 +105,15 @@ fn on_skew(api: &Api, parameters: &Parameters, protocol: Protocol) -> Result<OnS
     Ok(asked.unwrap_or(usual))
 }
 
-/// Every label that is set on each point of a write is gathered here.
-async fn labels(api: &Api, parameters: &Parameters, mut extra: Vec<ExtraLabel>) -> Result<WriteLabels, ApiError> {
+/// The labels that a request asks to have set on each point. Admission adds the team's.
+async fn labels(
+    api: &Api,
+    team: &Team,
+    parameters: &Parameters,
+    mut extra: Vec<ExtraLabel>,
+) -> Result<WriteLabels, ApiError> {
     extra.extend(parameters.all("extra_label")?);
-    let database = match influx::database(api, parameters)? {
+    let database = match influx::database(api, team, parameters)? {
         Some(name) => api.ingest.database(&name).await?,
         None => Database::Unlabelled,
     };
@@ -118,7 +134,7 @@ pub async fn samples(State(api): Shared, request: Request) -> Result<Response, A
     let receipt = write.store(&api, parser, write.body.len()).await?;
     // Telegraf would send a body that got 400 again for ever, so one good sample makes it a success.
     Ok(match receipt {
-        Receipt { accepted: 0, rejected: 1.., .. } => refusal(&receipt, "no sample was usable"),
+        Receipt { accepted: 0, dropped: 0, rejected: 1.., .. } => refusal(&receipt, "no sample was usable"),
         _ => answer(&receipt, Json(&receipt)),
     })
 }

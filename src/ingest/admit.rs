@@ -11,8 +11,9 @@ use super::survey::Survey;
 use super::{ANSWERED_WITHIN, HELD_FOR, Ingest, QUEUED_WITHIN, SPOOLED_AFTER, wait_until};
 use crate::access::Sender;
 use crate::config::OnSkew;
-use crate::model::{Batch, Reason, Refusal, time};
-use crate::protocol::Parser;
+use crate::model::labels::WriteLabels;
+use crate::model::{Batch, Reason, Refusal, Team, time};
+use crate::protocol::{Labelled, Parser};
 use crate::telemetry::Protocol;
 
 /// A request's deadline starts again after each slice. A write of exactly 10,000 points must fit in one.
@@ -40,6 +41,20 @@ pub struct Origin {
     pub on_skew: OnSkew,
     /// The owner of its token. `None` while tokens are off, and on the TCP and UDP ports.
     pub sender: Option<Arc<Sender>>,
+    /// What it asks to have set on each point. The labels of its sender's team need not be among them.
+    pub labels: WriteLabels,
+}
+
+impl Origin {
+    /// For a listener that has neither tokens nor parameters.
+    pub fn anonymous(protocol: Protocol, delivery: Delivery, on_skew: OnSkew) -> Self {
+        Self { protocol, delivery, on_skew, sender: None, labels: WriteLabels::default() }
+    }
+
+    pub fn team(&self) -> &Team {
+        static UNRESTRICTED: Team = Team::UNRESTRICTED;
+        self.sender.as_ref().map_or(&UNRESTRICTED, |sender| &sender.team)
+    }
 }
 
 #[derive(Debug, Default, serde::Serialize)]
@@ -47,11 +62,18 @@ pub struct Receipt {
     pub accepted: usize,
     pub corrected: usize,
     pub rejected: usize,
+    /// By the relabelling rules.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub dropped: usize,
     /// The first few.
     pub errors: Vec<String>,
     /// The refusals that `errors` describes, by their positions in the input.
     #[serde(skip)]
     pub refusals: Vec<Refusal>,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// One input on its way in.
@@ -68,7 +90,7 @@ struct Admission<'a, P> {
     survey: Option<Survey>,
     /// When the sender's time to wait began.
     arrived: Instant,
-    /// How many points had been accepted or rejected by then.
+    /// How many points had been accepted, rejected or dropped by then.
     handled_before: usize,
     receipt: Receipt,
     /// Whether any of the input has been counted against its sender's quota.
@@ -89,6 +111,8 @@ impl Ingest {
         input_bytes: usize,
         origin: &Origin,
     ) -> Result<Receipt, Unavailable> {
+        let relabelling = self.relabel_file.as_ref().and_then(|file| file.current());
+        let parser = Labelled::new(parser, &origin.labels, origin.team(), relabelling.as_ref());
         let mut admission = Admission {
             ingest: self,
             origin,
@@ -129,7 +153,7 @@ fn read_slice<P: Parser>(
     mut refuse: impl FnMut(Refusal),
 ) -> Batch {
     let mut refused = 0;
-    while batch.len() + refused < SLICE_POINTS && batch.bytes() < bytes {
+    while batch.len() + batch.dropped() + refused < SLICE_POINTS && batch.bytes() < bytes {
         match parser.as_mut().and_then(|parser| parser.next(&mut batch)) {
             Some(Ok(())) => {}
             Some(Err(refusal)) => {
@@ -179,7 +203,7 @@ impl<P: Parser> Admission<'_, P> {
     }
 
     fn handled(&self) -> usize {
-        self.receipt.accepted + self.receipt.rejected
+        self.receipt.accepted + self.receipt.rejected + self.receipt.dropped
     }
 
     /// A large request goes on for as long as it makes progress.
@@ -214,6 +238,10 @@ impl<P: Parser> Admission<'_, P> {
         let mut parser = self.parser.take();
         let empty = Batch::for_input(self.input_bytes.min(max_bytes / 4));
         let mut batch = read_slice(&mut parser, empty, max_bytes, |refusal| self.refuse(refusal));
+        if batch.dropped() > 0 {
+            self.ingest.metrics.count_dropped(self.origin.protocol, batch.dropped());
+            self.receipt.dropped += batch.dropped();
+        }
         batch.trim();
         self.parser = parser;
         self.slices_read += 1;
@@ -258,7 +286,9 @@ impl<P: Parser> Admission<'_, P> {
 
     async fn apply_quotas(&mut self, batch: &mut Batch) -> Result<(), Abort> {
         let Some(quotas) = &self.ingest.quotas else { return Ok(()) };
-        let applied = Box::pin(quotas.apply(self.origin.sender.as_deref(), batch, &mut self.is_charged)).await;
+        let applied =
+            Box::pin(quotas.apply(self.origin.sender.as_deref(), self.origin.team(), batch, &mut self.is_charged))
+                .await;
         for refusal in applied.map_err(|cause| self.refuse_slice(batch, Reason::Quota, cause))? {
             self.refuse(refusal);
         }

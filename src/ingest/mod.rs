@@ -17,6 +17,7 @@ mod owners;
 mod pacer;
 mod queue;
 mod quota;
+mod relabel;
 mod replay;
 mod skewed;
 pub mod statsd;
@@ -30,6 +31,7 @@ use backlog::Backlog;
 use clock::Clock;
 use queue::Queue;
 pub use queue::Unavailable;
+pub use relabel::RelabelFile;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -37,6 +39,7 @@ use tokio_util::task::TaskTracker;
 use crate::config::Config;
 use crate::model::known::KnownSeries;
 use crate::model::labels::Database;
+use crate::model::{Series, Team};
 use crate::spool::{self, SpoolError};
 use crate::storage::{Health, OwnerRegistry, Store, Writer};
 use crate::telemetry::{Metrics, Throttle};
@@ -69,6 +72,7 @@ pub struct Ingest {
     queue: Queue,
     clock: Clock,
     known_series: known::CurrentSeries,
+    relabel_file: Option<Arc<RelabelFile>>,
     owners: OwnerRegistry,
     quotas: Option<quota::Quotas>,
     store: Store,
@@ -82,7 +86,12 @@ pub struct Ingest {
 }
 
 impl Ingest {
-    pub fn start(config: &Arc<Config>, metrics: &Arc<Metrics>, store: &Store) -> Result<Self, SpoolError> {
+    pub fn start(
+        config: &Arc<Config>,
+        metrics: &Arc<Metrics>,
+        store: &Store,
+        relabel_file: Option<Arc<RelabelFile>>,
+    ) -> Result<Self, SpoolError> {
         let max_spool_bytes = config.spool.max_size.bytes();
         let spools = match config.spool.dir.get() {
             Some(dir) => spool::open(dir, max_spool_bytes as u64, BATCHERS)?,
@@ -131,6 +140,7 @@ impl Ingest {
             queue,
             clock,
             known_series: known::CurrentSeries::default(),
+            relabel_file,
             owners: OwnerRegistry::new(store),
             quotas,
             store: store.clone(),
@@ -184,8 +194,11 @@ impl Ingest {
         self.known_series.get()
     }
 
-    pub fn skewed(&self) -> &skewed::Skewed {
-        &self.clock.skewed
+    /// The series of `team` that have lately sent times from a wrong clock, each with the seconds that it was ahead.
+    pub fn skewed(&self, team: &Team, now: i64) -> Vec<(Series, i64)> {
+        let mut skewed = self.clock.skewed.list(now);
+        skewed.retain(|(series, _)| team.may_see(series.text()));
+        skewed
     }
 
     /// Flushes or spools what is queued, for a few seconds at most, and ends the batchers.

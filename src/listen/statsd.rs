@@ -54,7 +54,7 @@ async fn store_totals(
     all_received: &CancellationToken,
 ) {
     let on_skew = serving.config.clock.on_skew;
-    let origin = Origin { protocol: Protocol::STATSD, delivery: Delivery::Stream, on_skew, sender: None };
+    let origin = Origin::anonymous(Protocol::STATSD, Delivery::Stream, on_skew);
     let interval = serving.config.statsd.interval.get();
     // Daemons that start together must not flush in the same millisecond, or Prometheus would see only one of them.
     let first_tick = Instant::now() + interval.mul_f64(rand::random_range(0.5..1.0));

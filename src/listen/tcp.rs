@@ -247,7 +247,7 @@ impl<F: Framed> Connection<F> {
     async fn store(&mut self, bytes: usize) {
         if bytes > 0 {
             let on_skew = self.listener.serving.config.clock.on_skew;
-            let origin = Origin { protocol: F::TCP.protocol, delivery: Delivery::Stream, on_skew, sender: None };
+            let origin = Origin::anonymous(F::TCP.protocol, Delivery::Stream, on_skew);
             let known = self.listener.ingest.known_series();
             let parser = self.listener.format.parser(&self.buffer[..bytes], &known);
             // Ingest counts and logs what it refuses, and the sender cannot be told.

@@ -23,7 +23,7 @@ const DISCARD_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub async fn serve_udp<F: Framed>(serving: Serving, socket: UdpSocket, format: F, ingest: Arc<Ingest>) {
     let on_skew = serving.config.clock.on_skew;
-    let origin = Origin { protocol: F::UDP.protocol, delivery: Delivery::Datagram, on_skew, sender: None };
+    let origin = Origin::anonymous(F::UDP.protocol, Delivery::Datagram, on_skew);
     let handle = async move |datagram: &[u8]| {
         let known = ingest.known_series();
         _ = ingest.write(format.parser(datagram, &known), datagram.len(), &origin).await;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::known::{Known, KnownSeries};
-use super::labels::{WriteLabels, split_pending};
+use super::labels::{WriteLabels, check_limits};
 use super::series::{self, Label};
 use super::{Columns, Invalid, Series, SeriesId, Shape, Value, excerpt, limits, wire};
 
@@ -28,8 +28,17 @@ pub struct Batch {
     sample_shape: Option<u32>,
     /// The field names of the point being drafted.
     draft_names: Vec<u8>,
-    /// Two buffers that [`Self::label_from`] reuses, so that labelling a point allocates nothing.
+    /// Two buffers that [`Self::rename_from`] reuses, so that labelling a point allocates nothing.
     label_scratch: [String; 2],
+    dropped: usize,
+}
+
+/// What becomes of a point in [`Batch::rename_from`].
+pub enum Renamed {
+    Same,
+    /// It belongs to the series whose text has been written out.
+    To(SeriesId),
+    Dropped,
 }
 
 /// One point of a batch. Its ranges refer to the batch's buffers.
@@ -171,29 +180,69 @@ impl Batch {
         &mut self.rows
     }
 
-    /// Gives `labels` to the rows from `first` on. If one of them then exceeds a limit, all of them are removed.
+    /// How many points [`Self::rename_from`] has dropped.
+    #[inline]
+    pub fn dropped(&self) -> usize {
+        self.dropped
+    }
+
+    /// Gives `labels`, which have no pending database, to the rows from `first` on. If one of them then exceeds a
+    /// limit, all of them are removed.
     pub fn label_from(&mut self, first: usize, labels: &WriteLabels) -> Result<(), Invalid> {
-        let [series, scratch] = &mut self.label_scratch;
-        for row in &mut self.rows[first..] {
+        self.rename_from(first, |_, sent, series, scratch| {
+            series.push_str(sent);
+            labels.apply(series, scratch);
+            check_limits(series)?;
+            Ok(Renamed::To(SeriesId::of(series)))
+        })
+    }
+
+    /// Calls `rename` for each row from `first` on, with its series' id and text, an empty buffer for the new text, and
+    /// a spare one. If it fails for one of the rows, all of them are removed.
+    #[inline]
+    pub fn rename_from(
+        &mut self,
+        first: usize,
+        mut rename: impl FnMut(SeriesId, &str, &mut String, &mut String) -> Result<Renamed, Invalid>,
+    ) -> Result<(), Invalid> {
+        let mut kept = first;
+        for index in first..self.rows.len() {
+            let row = &self.rows[index];
+            let [series, scratch] = &mut self.label_scratch;
             series.clear();
-            series.push_str(text_at(&row.series, &self.series, self.known.as_deref()));
-            if let Err(invalid) = labels.apply(series, scratch) {
-                self.rows.truncate(first);
-                return Err(invalid);
-            }
-            match &row.series {
-                SeriesPlace::Text(old) if old.end as usize == self.series.len() => {
-                    self.series.truncate(old.start as usize);
+            match rename(row.id, text_at(&row.series, &self.series, self.known.as_deref()), series, scratch) {
+                Ok(Renamed::Same) => {}
+                Ok(Renamed::To(id)) => {
+                    self.release_series(index);
+                    let start = self.series.len() as u32;
+                    self.series.push_str(&self.label_scratch[0]);
+                    self.rows[index].series = SeriesPlace::Text(start..self.series.len() as u32);
+                    self.rows[index].id = id;
                 }
-                SeriesPlace::Text(_) => {}
-                known => self.known_bytes -= text_at(known, "", self.known.as_deref()).len(),
+                Ok(Renamed::Dropped) => {
+                    self.release_series(index);
+                    continue;
+                }
+                Err(invalid) => {
+                    self.rows.truncate(first);
+                    return Err(invalid);
+                }
             }
-            let start = self.series.len() as u32;
-            self.series.push_str(series);
-            row.series = SeriesPlace::Text(start..self.series.len() as u32);
-            row.id = SeriesId::of(split_pending(series).0);
+            self.rows.swap(kept, index);
+            kept += 1;
         }
+        self.dropped += self.rows.len() - kept;
+        self.rows.truncate(kept);
         Ok(())
+    }
+
+    /// Gives back the room of a row's series, where that is possible.
+    fn release_series(&mut self, index: usize) {
+        match &self.rows[index].series {
+            SeriesPlace::Text(old) if old.end as usize == self.series.len() => self.series.truncate(old.start as usize),
+            SeriesPlace::Text(_) => {}
+            known => self.known_bytes -= text_at(known, "", self.known.as_deref()).len(),
+        }
     }
 
     #[inline(always)]

@@ -24,6 +24,8 @@ pub enum Spelling {
     Line,
     RemoteWriteLabels,
     RemoteWriteSymbols,
+    /// Not a series, but the labels that a write gives to each of its own.
+    WriteLabels,
 }
 
 /// A hash of the bytes that a series was sent as.
@@ -135,6 +137,16 @@ impl<'a> Lookup<'a> {
     pub fn key(&self, spelling: Spelling, bytes: &[u8]) -> Key {
         let hash = xxh3_128_with_seed(bytes, self.table.seed ^ spelling as u64);
         Key([hash as u64, (hash >> 64) as u64])
+    }
+
+    /// The key of a series whose entry depends on `context` too.
+    #[inline]
+    pub fn key_within(&self, context: Key, id: SeriesId) -> Key {
+        let mut bytes = [0; 28];
+        bytes[..8].copy_from_slice(&context.0[0].to_le_bytes());
+        bytes[8..16].copy_from_slice(&context.0[1].to_le_bytes());
+        bytes[16..].copy_from_slice(&id.0);
+        self.key(Spelling::WriteLabels, &bytes)
     }
 
     #[inline(always)]

@@ -57,6 +57,36 @@ impl ExtraLabel {
         Self { name: name.into(), value: value.into(), escaped }
     }
 
+    pub fn checked(name: &str, value: &str) -> Result<Self, ExtraLabelError> {
+        check_name("label", name)?;
+        if name == "__name__" {
+            return Err(ExtraLabelError::MetricName);
+        }
+        if value.is_empty() {
+            return Err(Invalid::EmptyLabel(excerpt(name)).into());
+        }
+        Ok(Self::new(name, value))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn value(&self) -> &str {
+        &self.value
+    }
+
+    pub(super) fn escaped(&self) -> &str {
+        &self.escaped
+    }
+
+    /// Sets this label in the canonical text `series`. `scratch` spares an allocation for each point.
+    pub(super) fn set_in(&self, series: &mut String, scratch: &mut String) {
+        scratch.clear();
+        self.set(series, scratch);
+        std::mem::swap(series, scratch);
+    }
+
     /// Appends `series` with this label to `out`. Returns the escaped value that it replaced, if any.
     fn set<'a>(&self, series: &'a str, out: &mut String) -> Option<&'a str> {
         let (metric, labels) = Series::split(series);
@@ -96,16 +126,7 @@ impl FromStr for ExtraLabel {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (name, value) = text.split_once('=').ok_or_else(|| ExtraLabelError::Syntax(excerpt(text)))?;
-        let name = name.trim();
-        let value = value.trim();
-        check_name("label", name)?;
-        if name == "__name__" {
-            return Err(ExtraLabelError::MetricName);
-        }
-        if value.is_empty() {
-            return Err(Invalid::EmptyLabel(excerpt(name)).into());
-        }
-        Ok(Self::new(name, value))
+        Self::checked(name.trim(), value.trim())
     }
 }
 
@@ -127,33 +148,36 @@ impl WriteLabels {
         self.extra.is_empty() && matches!(self.database, Database::Unlabelled)
     }
 
-    /// Gives the labels to the canonical text in `series`. `scratch` spares an allocation for each point.
-    pub(super) fn apply(&self, series: &mut String, scratch: &mut String) -> Result<(), Invalid> {
+    pub fn pending_database(&self) -> Option<&str> {
+        match &self.database {
+            Database::Pending(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// Two writes with the same text get the same from [`Self::apply`].
+    pub fn text(&self) -> String {
+        let database = match &self.database {
+            Database::Labelled(label) => label.escaped(),
+            _ => "",
+        };
+        self.extra.iter().map(ExtraLabel::escaped).chain([" ", database]).collect()
+    }
+
+    /// Gives the labels to the canonical text in `series`, which may then exceed [the limits](check_limits).
+    pub fn apply(&self, series: &mut String, scratch: &mut String) {
         for label in &self.extra {
+            label.set_in(series, scratch);
+        }
+        if let Database::Labelled(label) = &self.database {
             scratch.clear();
-            label.set(series, scratch);
+            label.add(series, scratch);
             std::mem::swap(series, scratch);
         }
-        match &self.database {
-            Database::Unlabelled => {}
-            Database::Labelled(label) => {
-                scratch.clear();
-                label.add(series, scratch);
-                std::mem::swap(series, scratch);
-            }
-            Database::Pending(name) => {
-                // The limits apply as if it had no label, since most often it will get none.
-                check_limits(series)?;
-                series.extend([PENDING_START, &Series::escape(name)]);
-                series.push(PENDING_END);
-                return Ok(());
-            }
-        }
-        check_limits(series)
     }
 }
 
-fn check_limits(series: &str) -> Result<(), Invalid> {
+pub fn check_limits(series: &str) -> Result<(), Invalid> {
     if series.len() > limits::SERIES_BYTES {
         return Err(Invalid::LongSeries);
     }
@@ -161,6 +185,13 @@ fn check_limits(series: &str) -> Result<(), Invalid> {
         return Err(Invalid::ManyLabels);
     }
     Ok(())
+}
+
+/// Appends a [pending](Database::Pending) database to a canonical text. The limits on a series do not count it, since
+/// most often it will get no label.
+pub fn push_pending(series: &mut String, database: &str) {
+    series.extend([PENDING_START, &Series::escape(database)]);
+    series.push(PENDING_END);
 }
 
 /// A point's series as its canonical text and, if it has one, its [pending](Database::Pending) database.
@@ -182,7 +213,7 @@ mod tests {
 
     fn applied(series: &str, extra: Vec<ExtraLabel>, database: Database) -> String {
         let mut series = series.to_owned();
-        WriteLabels::new(extra, database).unwrap().apply(&mut series, &mut String::new()).unwrap();
+        WriteLabels::new(extra, database).unwrap().apply(&mut series, &mut String::new());
         series
     }
 
@@ -208,7 +239,8 @@ mod tests {
             };
             let before = spell(&labels);
             prop_assert_eq!(split_pending(&before), (&*before, None));
-            let pending = applied(&before, Vec::new(), Database::Pending(value.clone()));
+            let mut pending = before.clone();
+            push_pending(&mut pending, &value);
             prop_assert_eq!(split_pending(&pending), (&*before, Some(value.as_str().into())));
 
             let labelled = applied(&before, vec![ExtraLabel::new(&name, &value)], Database::Unlabelled);

@@ -13,6 +13,7 @@ pub mod otlp;
 pub mod prometheus_protobuf;
 pub mod prometheus_text;
 mod protobuf;
+pub mod relabel;
 pub mod remote_read;
 pub mod remote_write;
 pub mod rpc_status;
@@ -21,7 +22,7 @@ pub mod statsd;
 pub mod testing;
 mod text;
 
-pub use labelled::Labelled;
+pub use labelled::{Labelled, Relabelling};
 
 use crate::model::{Batch, Refusal};
 

@@ -10,7 +10,7 @@ use super::archived::{Lookup, Snapshot};
 use crate::archive::rollups::FileReader;
 use crate::archive::{ArchiveError, Catalog, ValueCounts};
 use crate::model::time::Bucket;
-use crate::model::{ColumnSelector, Selector, Series};
+use crate::model::{ColumnSelector, MatchKind, Selector, Series};
 use crate::storage::{ColumnSearch, FieldSearch, SeriesSearch, View};
 
 /// For more metrics than this, one pass over all series is quicker than looking each one up.
@@ -110,7 +110,7 @@ impl Lookup {
             let attempt = async {
                 let Some(Places { catalog, rollups, footers }) = self.places(&snapshot).await? else { return Ok(()) };
                 search.add_segments(&rollups).await?;
-                for (metric, fields) in catalog.find_raw_names(prefix, &footers.days, max_fields).await? {
+                for (metric, fields) in catalog.find_raw_names(prefix, &[], &footers.days, max_fields).await? {
                     fields.iter().for_each(|field| search.add(&Series::escape(&metric), field));
                 }
                 Ok(())
@@ -139,7 +139,10 @@ async fn find_raw_columns(
 ) -> Result<ValueCounts, QueryError> {
     // Up to its first underscore, a column's name is its metric's.
     let prefix = selector.name_prefix().0.split('_').next().unwrap_or_default();
-    let mut names = catalog.find_raw_names(prefix, days, max_series).await?;
+    // Each series below gets all its metric's fields, so those must not come from the series of another team.
+    let equalities =
+        Vec::from_iter(selector.series.matchers.iter().filter(|matcher| matcher.kind == MatchKind::Equal).cloned());
+    let mut names = catalog.find_raw_names(prefix, &equalities, days, max_series).await?;
     if names.values().map(|fields| fields.len()).sum::<usize>() > max_series {
         return Err(ArchiveError::TooWide(max_series).into());
     }

@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 use crate::cache::{CacheKey, SharedResults};
 use crate::client::StoreError;
 use crate::config::Config;
+use crate::model::Team;
 use crate::storage::Store;
 use crate::telemetry::Metrics;
 
@@ -60,12 +61,14 @@ impl<E: Clone> Cache<E> {
     }
 
     /// The answer to `request`, and whether it was a hit: one for which `compute` did not run. Errors are not cached.
+    /// No team gets another's answer.
     pub async fn get_or_compute(
         &self,
-        request: &[u8],
+        team: &Team,
+        request: &str,
         compute: impl Future<Output = Result<Computed, E>>,
     ) -> Result<(Answer, bool), E> {
-        let key = CacheKey::of(request);
+        let key = CacheKey::of(format!("{} {request}", team.text()).as_bytes());
         let in_flight = self.join_in_flight(&key);
         let mut is_hit = true;
         let fetch = async {

@@ -86,7 +86,7 @@ impl Queries {
         };
         let stored = matchers.iter().filter(|matcher| !is_made_up(&matcher.label)).cloned();
         let (on_name, matchers) = stored.partition(|matcher| matcher.label == NAME_LABEL);
-        let selector = ColumnSelector { on_name, series: Selector { metric: None, matchers } };
+        let selector = ColumnSelector { on_name, series: self.within_team(Selector { metric: None, matchers }) };
 
         let policy = self.reader.policy().await?;
         let redis = self.reader.view_of_columns(&selector, range).await?;

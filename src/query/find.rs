@@ -1,4 +1,4 @@
-//! Finds series and names, in Redis and in the archive.
+//! Finds series, in Redis and in the archive.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use super::warnings::{Warning, Warnings};
 use super::{Queries, Query, QueryError};
 use crate::config::Tier;
 use crate::model::{SHARDS, Selector, Shard};
-use crate::storage::{FieldSearch, Found, Names, Policy, SeriesSearch, View};
+use crate::storage::{Found, Policy, SeriesSearch, View};
 
 /// The series that a query selects.
 pub struct Selection {
@@ -21,6 +21,12 @@ pub struct Selection {
 }
 
 impl Queries {
+    /// Every search for series goes by a selector from here.
+    pub(super) fn within_team(&self, mut selector: Selector) -> Selector {
+        selector.matchers.extend(self.team.matchers());
+        selector
+    }
+
     /// The query's series, from its cursor on. `tiers` are those that can stand in for raw points.
     pub(super) async fn find(
         &self,
@@ -33,12 +39,13 @@ impl Queries {
         self.warn_of_gaps(&range, warnings).await?;
         let shards = self.reachable_shards(warnings).await?;
         let max_series = self.config.query.max_series.get();
-        let redis = self.reader.view(&query.selector, &range).await?;
-        let mut search = SeriesSearch::new(&query.selector, max_series);
+        let selector = self.within_team(query.selector.clone());
+        let redis = self.reader.view(&selector, &range).await?;
+        let mut search = SeriesSearch::new(&selector, max_series);
         redis.find_series(&mut search).await?;
         warnings.add_problems(&redis);
         let mut archive = self.archived.lookup(policy, &range, longest_retention(policy, tiers), warnings);
-        let footers = Box::pin(archive.find_series(&redis, &query.selector, &mut search, max_series)).await?;
+        let footers = Box::pin(archive.find_series(&redis, &selector, &mut search, max_series)).await?;
         let mut series = search.finish();
         if series.len() > max_series {
             return Err(QueryError::TooManySeries(max_series));
@@ -56,28 +63,6 @@ impl Queries {
         let policy = self.reader.policy().await?;
         let selection = self.find(query, &policy, policy.tiers().all(), warnings).await?;
         Ok(selection.series)
-    }
-
-    /// The metrics that start with `prefix`, with their fields. Names are kept by the day, so some may have no
-    /// point within `range`.
-    pub(super) async fn find_names(
-        &self,
-        prefix: &str,
-        range: &RangeInclusive<i64>,
-        warnings: &Warnings,
-    ) -> Result<Names, QueryError> {
-        let policy = self.reader.policy().await?;
-        self.warn_of_gaps(range, warnings).await?;
-        self.reachable_shards(warnings).await?;
-        let max_fields = self.config.query.max_series.get();
-        let redis = self.reader.view(&Selector::default(), range).await?;
-        let mut search = FieldSearch::new(prefix, max_fields);
-        redis.find_fields(&mut search).await?;
-        warnings.add_problems(&redis);
-        let retention = longest_retention(&policy, policy.tiers().all());
-        let mut archive = self.archived.lookup(&policy, range, retention, warnings);
-        Box::pin(archive.find_fields(&redis, prefix, &mut search, max_fields)).await?;
-        search.finish().ok_or(QueryError::TooManySeries(max_fields))
     }
 
     /// Call this before reading, so that a point that leaves a spool meanwhile is either read or warned of.

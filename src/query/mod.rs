@@ -3,6 +3,8 @@
 //! A query finds its series (`find`), and opens a `scan` over them, through which all their data is read. `series`
 //! reads one series as points or as windows, and `page` or `top` puts the answer together.
 //!
+//! Series are found only in `find` and `columns`, which add the matchers of the caller's team.
+//!
 //! PromQL's `engine` finds `columns` instead, and has `column_reader` read each of them through a scan.
 
 mod archive_search;
@@ -20,6 +22,8 @@ mod error;
 mod find;
 mod latest;
 mod listing;
+mod metadata;
+mod names;
 mod ordered_reader;
 mod page;
 mod prometheus_view;
@@ -32,7 +36,6 @@ mod top;
 mod typed_time;
 mod warnings;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -57,7 +60,7 @@ pub use warnings::Warnings;
 
 use crate::archive::CurrentArchive;
 use crate::config::{Config, Tier};
-use crate::model::{Aggregate, Budget, Grid, MemoryPool, Metadata, Selector, Series, time};
+use crate::model::{Aggregate, Budget, Grid, MemoryPool, Selector, Series, Team, time};
 use crate::storage::{PartialRead, Policy, Reader, Store};
 use crate::telemetry::Metrics;
 
@@ -97,24 +100,42 @@ pub enum Resolution {
     MaxPoints(usize, Option<TimeZone>),
 }
 
+/// What all queries share. It answers none itself, so that every read has to say whose it is.
+pub struct QueryService(Queries);
+
+/// One team's access to the stored data.
+///
 /// Call each query within [`Queries::run`]. If its answer may be incomplete, it adds the reasons to `warnings`.
+#[derive(Clone)]
 pub struct Queries {
+    team: Team,
     config: Arc<Config>,
-    reader: Reader,
+    reader: Arc<Reader>,
     archived: Arc<Archived>,
     memory: Arc<MemoryPool>,
-    threads: Threads,
+    threads: Arc<Threads>,
+}
+
+impl QueryService {
+    pub fn new(config: &Arc<Config>, metrics: &Metrics, store: &Store, archive: CurrentArchive) -> io::Result<Self> {
+        Ok(Self(Queries {
+            team: Team::UNRESTRICTED,
+            config: config.clone(),
+            reader: Arc::new(Reader::new(store)),
+            archived: Arc::new(Archived::new(metrics, archive)),
+            memory: MemoryPool::new(config.query.max_memory.bytes()),
+            threads: Arc::new(Threads::start(config.query.timeout)?),
+        }))
+    }
+
+    pub fn for_team(&self, team: Team) -> Queries {
+        Queries { team, ..self.0.clone() }
+    }
 }
 
 impl Queries {
-    pub fn new(config: &Arc<Config>, metrics: &Metrics, store: &Store, archive: CurrentArchive) -> io::Result<Self> {
-        Ok(Self {
-            config: config.clone(),
-            reader: Reader::new(store),
-            archived: Arc::new(Archived::new(metrics, archive)),
-            memory: MemoryPool::new(config.query.max_memory.bytes()),
-            threads: Threads::start(config.query.timeout)?,
-        })
+    pub fn team(&self) -> &Team {
+        &self.team
     }
 
     /// Does the work of one request, from compiling its patterns to encoding its reply, within the limits on queries.
@@ -129,10 +150,6 @@ impl Queries {
     /// A new account with `query.max_memory`, for one request.
     pub fn budget(&self) -> Budget {
         Budget::new(&self.memory)
-    }
-
-    pub async fn metadata(&self) -> Result<BTreeMap<String, Metadata>, QueryError> {
-        Ok(self.reader.metadata().await?)
     }
 
     /// A page of raw points.

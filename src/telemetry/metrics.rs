@@ -72,6 +72,8 @@ pub enum Denial {
 const DENIAL_LABELS: [&str; 8] =
     ["no_token", "wrong_token", "scope", "network", "tls", "cross_site", "foreign_host", "wrong_protocol"];
 
+const RELABEL_REASON: &str = "relabel";
+
 pub struct Metrics {
     registry: Registry,
     refused: IntCounterVec,
@@ -80,6 +82,8 @@ pub struct Metrics {
     pub stored: IntCounterVec,
     pub spooled: IntCounterVec,
     pub corrected: IntCounterVec,
+    dropped: IntCounterVec,
+    drop_log: Throttle,
     pub resent: IntCounter,
     pub lost: IntCounter,
     pub exemplars_dropped: IntCounter,
@@ -144,6 +148,8 @@ impl Metrics {
             stored: counters("points_stored_total", &["protocol"], "Points that Redis has confirmed.")?,
             spooled: counters("points_spooled_total", &["protocol"], "Points written to the spool.")?,
             corrected: counters("points_corrected_total", &["protocol"], "Points moved to the server's time.")?,
+            dropped: counters("points_dropped_total", &["protocol", "reason"], "Points that a rule asked to drop.")?,
+            drop_log: Throttle::default(),
             resent: counter("points_resent_total", "Points sent again, as Redis lacked them after confirming them.")?,
             lost: counter("points_lost_total", "Points that Redis confirmed and lost, and that could not be resent.")?,
             exemplars_dropped: counter("exemplars_dropped_total", "Exemplars, which are not stored.")?,
@@ -194,6 +200,7 @@ impl Metrics {
             for counter in [&self.accepted, &self.stored, &self.spooled, &self.corrected] {
                 counter.with_label_values(&[protocol]);
             }
+            self.dropped.with_label_values(&[*protocol, RELABEL_REASON]);
             for reason in Reason::ALL {
                 self.refused.with_label_values(&[*protocol, reason.as_str()]);
             }
@@ -206,6 +213,14 @@ impl Metrics {
         self.refused.with_label_values(&[protocol, reason.as_str()]).inc_by(points as u64);
         if let Some(suppressed) = self.refusal_logs[reason as usize].allow() {
             tracing::warn!(protocol, reason = reason.as_str(), points, suppressed, "refused: {cause}");
+        }
+    }
+
+    /// Counts points that the relabelling rules dropped. That was asked for, so it is no refusal and no warning.
+    pub fn count_dropped(&self, Protocol(protocol): Protocol, points: usize) {
+        self.dropped.with_label_values(&[protocol, RELABEL_REASON]).inc_by(points as u64);
+        if let Some(suppressed) = self.drop_log.allow() {
+            tracing::debug!(protocol, points, suppressed, "dropped by ingest.relabel_file");
         }
     }
 

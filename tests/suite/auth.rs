@@ -50,7 +50,7 @@ fn status(daemon: &Daemon, method: &str, path: &str, authorization: &str) -> u16
 }
 
 /// From the router's source, so that a new route is tried too.
-fn routes() -> Vec<&'static str> {
+pub fn routes() -> Vec<&'static str> {
     let source = include_str!("../../src/http/mod.rs").split(".route(").skip(1);
     source.map(|rest| rest.split('"').nth(1).unwrap()).collect()
 }

@@ -11,11 +11,11 @@ use tempfile::TempDir;
 use crate::rig::protobuf::{nested, number};
 use crate::rig::{self, Authority, Daemon, Point, Store, assert_mentions, gzip, python, recent, run};
 
-const EXPORT: &str = "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export";
+pub const EXPORT: &str = "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export";
 const TOKEN: &str = "authorization: Bearer t";
 
 /// Returns the reply's headers and trailers, and its body.
-fn call(daemon: &Daemon, path: &str, headers: &[&str], body: &[u8]) -> (String, Vec<u8>) {
+pub fn call(daemon: &Daemon, path: &str, headers: &[&str], body: &[u8]) -> (String, Vec<u8>) {
     let dir = TempDir::new().unwrap();
     fs::write(dir.path().join("request"), body).unwrap();
     let mut curl = Command::new("curl");
@@ -26,12 +26,12 @@ fn call(daemon: &Daemon, path: &str, headers: &[&str], body: &[u8]) -> (String, 
     (head, fs::read(dir.path().join("reply")).unwrap_or_default())
 }
 
-fn framed(is_compressed: bool, message: &[u8]) -> Vec<u8> {
+pub fn framed(is_compressed: bool, message: &[u8]) -> Vec<u8> {
     [&[u8::from(is_compressed)], &(message.len() as u32).to_be_bytes()[..], message].concat()
 }
 
 /// A request with one data point of the gauge `heat`, and `more` metrics.
-fn request(time: i64, more: &[u8]) -> Vec<u8> {
+pub fn request(time: i64, more: &[u8]) -> Vec<u8> {
     let point = [&[0x19], &time.to_le_bytes()[..], &[0x21], &21.5_f64.to_le_bytes()].concat();
     let gauge = nested(2, [nested(1, "heat"), nested(5, nested(1, point))].concat());
     nested(1, nested(2, [&gauge, more].concat()))

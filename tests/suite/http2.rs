@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use crate::rig::{self, Daemon, MIB, Signal, Socket, assert_mentions, eventually_eq, run};
+use crate::rig::{self, Daemon, MIB, Signal, Socket, assert_mentions, eventually, eventually_eq, run};
 
 // The types of frames,
 const DATA: u8 = 0;
@@ -128,6 +128,27 @@ fn a_reset_write_is_finished_if_its_body_was_whole() {
     let answered = |status| format!("duration_seconds_count{{route=\"/write\",status=\"{status}\"}} 1");
     eventually_eq(|| [204, 400].map(|status| daemon.get("/metrics").text().contains(&answered(status))), [true; 2]);
     assert_eq!((daemon.fields("whole"), daemon.fields("cut")), (vec![json!({"n": 1})], vec![]));
+}
+
+#[test]
+fn a_reset_read_gives_up_its_turn() {
+    let (_store, daemon) = rig::start(&[("query.timeout", "10m")]);
+    // It takes many minutes, and a daemon runs eight queries at once.
+    let slow = "/api/v1/query_range?query=stddev_over_time(vector(time())[2d:1s])&start=0&end=11000&step=1";
+    let streams = [1, 3, 5, 7, 9, 11, 13, 15];
+    let quick_status = || daemon.get("/api/v1/query?query=1&timeout=200ms").status;
+    let mut client = Client::connect(&daemon, &[]);
+    for stream in streams {
+        client.begin(stream, "GET", slow, &[]);
+    }
+    eventually("every turn to be taken", || quick_status() == 503);
+    for stream in streams {
+        client.send(RESET, 0, stream, &CANCEL);
+    }
+    eventually("a free turn", || quick_status() == 200);
+    // The connection has lasted, so it was the resets that ended the queries.
+    client.begin(17, "GET", "/health", &[]);
+    assert_mentions(&client.body(), &["pass"]);
 }
 
 #[test]

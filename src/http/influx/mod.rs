@@ -18,9 +18,9 @@ use serde_json::json;
 
 use super::body::{self, Body};
 use super::parameters::Parameters;
-use super::{Api, ApiError};
-use crate::model::limits;
+use super::{Api, ApiError, Caller};
 use crate::model::time::SECOND;
+use crate::model::{Team, limits};
 use crate::protocol::influxql::AUTOGEN;
 
 /// Clients choose their API by the version. 1.8 is the one that has the write routes of both 1 and 2.
@@ -40,7 +40,7 @@ pub async fn ping(uri: Uri) -> Response {
 
 /// The `bucket` or `db` of a write. A retention policy holds series of its own, so any but the default one is part of
 /// the name, as in InfluxDB 2's `database/policy`.
-pub fn database(api: &Api, parameters: &Parameters) -> Result<Option<String>, ApiError> {
+pub fn database(api: &Api, team: &Team, parameters: &Parameters) -> Result<Option<String>, ApiError> {
     let bucket: Option<String> = parameters.get("bucket")?;
     let Some(mut name) = bucket.or(parameters.get("db")?) else { return Ok(None) };
     if let Some(policy) = parameters.get::<String>("rp")? {
@@ -52,7 +52,7 @@ pub fn database(api: &Api, parameters: &Parameters) -> Result<Option<String>, Ap
         return Ok(None);
     }
     let (database, policy) = split_policy(name);
-    api.influx_names.note_policy(database, policy, false);
+    api.influx_names.note_policy(team, database, policy, false);
     Ok(Some(name.into()))
 }
 
@@ -77,10 +77,12 @@ fn check_name(name: &str) -> Result<(), ApiError> {
     Ok(())
 }
 
-/// The store's first database, and those that this daemon has heard of.
-fn known_databases(api: &Api) -> BTreeSet<String> {
-    let mut names = BTreeSet::from_iter(api.influx_names.databases());
-    names.extend(api.store.policy().database.as_deref().map(|first| split_policy(first).0.to_owned()));
+/// The databases that this daemon has heard of from the caller's team. The store's first may be any team's.
+fn known_databases(caller: &Caller) -> BTreeSet<String> {
+    let mut names = BTreeSet::from_iter(caller.api.influx_names.databases(caller.team()));
+    if !caller.team().is_restricted() {
+        names.extend(caller.api.store.policy().database.as_deref().map(|first| split_policy(first).0.to_owned()));
+    }
     names
 }
 

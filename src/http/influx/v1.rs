@@ -1,27 +1,27 @@
 //! InfluxDB 1's `/query`, for the statements that set up a database.
 
 use axum::Json;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
 use super::{VERSION_HEADER, check_name, known_databases, read_handshake, retention_seconds};
 use crate::http::parameters::Parameters;
-use crate::http::{Api, ApiError, Shared};
+use crate::http::{ApiError, Caller};
 use crate::model::time::SECOND;
 use crate::protocol::influxql::{self, Statement};
 
 const POLICY_WARNING: &str = "tidegate keeps points for its own retention.raw, whatever duration a policy is given";
 
-pub async fn query(State(api): Shared, request: Request) -> Result<impl IntoResponse, ApiError> {
+pub async fn query(caller: Caller, request: Request) -> Result<impl IntoResponse, ApiError> {
     let in_url = Parameters::of(request.uri());
-    let in_form = Parameters::parse(&read_handshake(&api, request).await?);
+    let in_form = Parameters::parse(&read_handshake(&caller.api, request).await?);
     let parameters = in_url.followed_by(in_form);
     let text = parameters.values("q").next().ok_or_else(|| ApiError::bad_request("parameter q is missing"))?;
     let statements = influxql::parse(text).map_err(ApiError::bad_request)?;
     let mut results = Vec::new();
     for (number, statement) in statements.into_iter().enumerate() {
-        let mut result = run(&api, statement, parameters.values("db").next())?;
+        let mut result = run(&caller, statement, parameters.values("db").next())?;
         result["statement_id"] = number.into();
         results.push(result);
     }
@@ -29,10 +29,10 @@ pub async fn query(State(api): Shared, request: Request) -> Result<impl IntoResp
 }
 
 /// `current` is the request's `db`.
-fn run(api: &Api, statement: Statement, current: Option<&str>) -> Result<Value, ApiError> {
+fn run(caller: &Caller, statement: Statement, current: Option<&str>) -> Result<Value, ApiError> {
     match statement {
         Statement::ShowDatabases => {
-            let mut names = known_databases(api);
+            let mut names = known_databases(caller);
             // Any name can be written to, so the client's own is always there.
             names.extend(current.filter(|name| check_name(name).is_ok()).map(String::from));
             let rows = Vec::from_iter(names.into_iter().map(|name| [name]));
@@ -40,26 +40,28 @@ fn run(api: &Api, statement: Statement, current: Option<&str>) -> Result<Value, 
         }
         Statement::CreateDatabase { database, policy: None } => {
             check_name(&database)?;
-            api.influx_names.note_database(&database);
+            caller.api.influx_names.note_database(caller.team(), &database);
             Ok(json!({}))
         }
-        Statement::CreateDatabase { database, policy: Some(policy) } => set_policy(api, &database, &policy, true),
-        Statement::SetPolicy { database, policy, is_default } => set_policy(api, &database, &policy, is_default),
-        Statement::ShowPolicies { database } => list_policies(api, database.as_deref().or(current).unwrap_or_default()),
+        Statement::CreateDatabase { database, policy: Some(policy) } => set_policy(caller, &database, &policy, true),
+        Statement::SetPolicy { database, policy, is_default } => set_policy(caller, &database, &policy, is_default),
+        Statement::ShowPolicies { database } => {
+            list_policies(caller, database.as_deref().or(current).unwrap_or_default())
+        }
     }
 }
 
-fn set_policy(api: &Api, database: &str, policy: &str, is_default: bool) -> Result<Value, ApiError> {
+fn set_policy(caller: &Caller, database: &str, policy: &str, is_default: bool) -> Result<Value, ApiError> {
     check_name(&format!("{database}/{policy}"))?;
-    api.influx_names.note_policy(database, policy, is_default);
+    caller.api.influx_names.note_policy(caller.team(), database, policy, is_default);
     Ok(json!({"messages": [{"level": "warning", "text": POLICY_WARNING}]}))
 }
 
-fn list_policies(api: &Api, database: &str) -> Result<Value, ApiError> {
-    let duration = go_duration(retention_seconds(api)?);
-    let bucket = go_duration(api.serving.config.storage.bucket.nanos() / SECOND);
+fn list_policies(caller: &Caller, database: &str) -> Result<Value, ApiError> {
+    let duration = go_duration(retention_seconds(&caller.api)?);
+    let bucket = go_duration(caller.api.serving.config.storage.bucket.nanos() / SECOND);
     let row = |(name, is_default)| json!([name, duration, bucket, 1, is_default]);
-    let rows = Vec::from_iter(api.influx_names.policies(database).into_iter().map(row));
+    let rows = Vec::from_iter(caller.api.influx_names.policies(caller.team(), database).into_iter().map(row));
     let columns = ["name", "duration", "shardGroupDuration", "replicaN", "default"];
     Ok(json!({"series": [{"columns": columns, "values": rows}]}))
 }

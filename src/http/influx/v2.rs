@@ -1,7 +1,7 @@
 //! InfluxDB 2's organisations and buckets. Any name can be written to, so each that a client asks for exists.
 
 use axum::Json;
-use axum::extract::{Path, Request, State};
+use axum::extract::{Path, Request};
 use axum::http::{StatusCode, Uri};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{check_name, known_databases, read_handshake, retention_seconds};
 use crate::http::parameters::Parameters;
-use crate::http::{Api, ApiError, Shared};
+use crate::http::{ApiError, Caller};
 
 /// The organisation of a client that names none.
 const DEFAULT_ORG: &str = "tidegate";
@@ -21,46 +21,46 @@ pub async fn list_orgs(uri: Uri) -> Result<Json<Value>, ApiError> {
     page("orgs", vec![org], &parameters)
 }
 
-pub async fn list_buckets(State(api): Shared, uri: Uri) -> Result<Json<Value>, ApiError> {
+pub async fn list_buckets(caller: Caller, uri: Uri) -> Result<Json<Value>, ApiError> {
     let parameters = Parameters::of(&uri);
     let names = match (parameters.values("name").next(), parameters.values("id").next()) {
-        (Some(name), _) => vec![note(&api, name)?],
-        (None, Some(id)) => vec![name_with_id(&api, id)?],
-        (None, None) => Vec::from_iter(known_databases(&api)),
+        (Some(name), _) => vec![note(&caller, name)?],
+        (None, Some(id)) => vec![name_with_id(&caller, id)?],
+        (None, None) => Vec::from_iter(known_databases(&caller)),
     };
     let org_id = org_id(&parameters);
-    let buckets = names.iter().map(|name| describe(&api, name, &org_id)).collect::<Result<_, _>>()?;
+    let buckets = names.iter().map(|name| describe(&caller, name, &org_id)).collect::<Result<_, _>>()?;
     page("buckets", buckets, &parameters)
 }
 
-pub async fn create_bucket(State(api): Shared, request: Request) -> Result<(StatusCode, Json<Value>), ApiError> {
+pub async fn create_bucket(caller: Caller, request: Request) -> Result<(StatusCode, Json<Value>), ApiError> {
     #[derive(Deserialize)]
     struct NewBucket {
         name: String,
         #[serde(rename = "orgID")]
         org_id: Option<String>,
     }
-    let body = read_handshake(&api, request).await?;
+    let body = read_handshake(&caller.api, request).await?;
     let invalid = |error| ApiError::bad_request(format!("the body is not a bucket: {error}"));
     let bucket: NewBucket = serde_json::from_slice(&body).map_err(invalid)?;
-    let name = note(&api, &bucket.name)?;
+    let name = note(&caller, &bucket.name)?;
     let org_id = bucket.org_id.filter(|id| is_id(id)).unwrap_or_else(|| id_of(DEFAULT_ORG));
-    Ok((StatusCode::CREATED, Json(describe(&api, &name, &org_id)?)))
+    Ok((StatusCode::CREATED, Json(describe(&caller, &name, &org_id)?)))
 }
 
 /// It answers an update too. Nothing changes, and the reply shows that.
-pub async fn bucket(State(api): Shared, Path(id): Path<String>) -> Result<Json<Value>, ApiError> {
-    describe(&api, &name_with_id(&api, &id)?, &id_of(DEFAULT_ORG)).map(Json)
+pub async fn bucket(caller: Caller, Path(id): Path<String>) -> Result<Json<Value>, ApiError> {
+    describe(&caller, &name_with_id(&caller, &id)?, &id_of(DEFAULT_ORG)).map(Json)
 }
 
-fn note(api: &Api, name: &str) -> Result<String, ApiError> {
+fn note(caller: &Caller, name: &str) -> Result<String, ApiError> {
     check_name(name)?;
-    api.influx_names.note_database(name);
+    caller.api.influx_names.note_database(caller.team(), name);
     Ok(name.into())
 }
 
-fn describe(api: &Api, name: &str, org_id: &str) -> Result<Value, ApiError> {
-    let rule = json!({"type": "expire", "everySeconds": retention_seconds(api)?});
+fn describe(caller: &Caller, name: &str, org_id: &str) -> Result<Value, ApiError> {
+    let rule = json!({"type": "expire", "everySeconds": retention_seconds(&caller.api)?});
     Ok(json!({"id": id_of(name), "orgID": org_id, "name": name, "type": "user", "retentionRules": [rule]}))
 }
 
@@ -86,7 +86,7 @@ fn org_id(parameters: &Parameters) -> String {
     given.map_or_else(|| id_of(parameters.values("org").next().unwrap_or(DEFAULT_ORG)), String::from)
 }
 
-fn name_with_id(api: &Api, id: &str) -> Result<String, ApiError> {
-    let name = known_databases(api).into_iter().find(|name| id_of(name) == id);
+fn name_with_id(caller: &Caller, id: &str) -> Result<String, ApiError> {
+    let name = known_databases(caller).into_iter().find(|name| id_of(name) == id);
     name.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "no bucket has this id: look it up by its name"))
 }

@@ -3,54 +3,54 @@
 use std::collections::BTreeMap;
 
 use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, Request, State};
+use axum::extract::{Path, Request};
 use axum::response::Response;
 
 use super::failure::Failure;
 use super::{Call, respond};
-use crate::http::Shared;
+use crate::http::Caller;
 use crate::query::Scope;
 
-pub async fn series(State(api): Shared, request: Request) -> Result<Response, Failure> {
-    respond(api, request, async |call| {
+pub async fn series(caller: Caller, request: Request) -> Result<Response, Failure> {
+    respond(caller, request, async |call| {
         if call.form.text("match[]").is_none() {
             return Err(Failure::parameter("match[]", "it is missing"));
         }
-        let series = call.api.queries.list_label_sets(&scope(&call)?).await?;
+        let series = call.queries.list_label_sets(&scope(&call)?).await?;
         call.success(&call.limited(Vec::from_iter(series))?)
     })
     .await
 }
 
-pub async fn labels(State(api): Shared, request: Request) -> Result<Response, Failure> {
-    respond(api, request, async |call| {
-        let names = call.api.queries.list_label_names(&scope(&call)?).await?;
+pub async fn labels(caller: Caller, request: Request) -> Result<Response, Failure> {
+    respond(caller, request, async |call| {
+        let names = call.queries.list_label_names(&scope(&call)?).await?;
         call.success(&call.limited(Vec::from_iter(names))?)
     })
     .await
 }
 
 pub async fn values(
-    State(api): Shared,
+    caller: Caller,
     label: Result<Path<String>, PathRejection>,
     request: Request,
 ) -> Result<Response, Failure> {
     let Path(label) = label.map_err(|_| Failure::parameter("name", "it is not UTF-8"))?;
     let label = unescape_name(&label).unwrap_or(label);
-    respond(api, request, async move |call| {
-        let values = call.api.queries.list_label_values(&label, &scope(&call)?).await?;
+    respond(caller, request, async move |call| {
+        let values = call.queries.list_label_values(&label, &scope(&call)?).await?;
         call.success(&call.limited(Vec::from_iter(values))?)
     })
     .await
 }
 
-pub async fn metadata(State(api): Shared, request: Request) -> Result<Response, Failure> {
-    respond(api, request, async |call| {
+pub async fn metadata(caller: Caller, request: Request) -> Result<Response, Failure> {
+    respond(caller, request, async |call| {
         // Unlike on the other routes, 0 gives nothing here, and a negative limit is none.
         let limit = call.form.text("limit").map_or(Ok(-1), str::parse::<i64>);
         let limit = limit.map_err(|_| Failure::parameter("limit", "it is not a whole number"))?;
         let wanted = call.form.text("metric");
-        let all = call.api.queries.metadata().await?.into_iter();
+        let all = call.queries.metadata(&call.warnings).await?.into_iter();
         let listed = all.filter(|(metric, _)| wanted.is_none_or(|wanted| wanted == metric));
         let listed = listed.take(usize::try_from(limit).unwrap_or(usize::MAX));
         call.success(&BTreeMap::from_iter(listed.map(|(metric, metadata)| (metric, [metadata]))))

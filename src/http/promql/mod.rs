@@ -8,7 +8,6 @@ pub mod queries;
 pub mod status;
 
 use std::io::Write;
-use std::sync::Arc;
 
 use axum::extract::Request;
 use axum::http::HeaderMap;
@@ -21,16 +20,16 @@ use form::Form;
 use tokio_util::sync::CancellationToken;
 
 use super::reply::Reply;
-use super::{Api, ApiError, body};
+use super::{ApiError, Caller, body};
 use crate::model::{Budget, Charge};
-use crate::query::Warnings;
+use crate::query::{Queries, Warnings};
 
 /// A shorter reply fits in one packet as it is.
 const MIN_COMPRESSED_BYTES: usize = 1024;
 
 /// One request, as its handler sees it on the threads for queries.
 struct Call {
-    api: Arc<Api>,
+    queries: Queries,
     form: Form,
     budget: Budget,
     warnings: Warnings,
@@ -46,7 +45,7 @@ struct Json {
 
 /// Reads the request's parameters, and runs `handle` within the limits on queries.
 async fn respond<F>(
-    api: Arc<Api>,
+    Caller { api, queries }: Caller,
     request: Request,
     handle: impl FnOnce(Call) -> F + Send + 'static,
 ) -> Result<Response, Failure>
@@ -58,8 +57,8 @@ where
     let timeout = form.timeout()?;
     let stop = CancellationToken::new();
     let _stop_on_drop = stop.clone().drop_guard();
-    let call = Call { api: api.clone(), form, budget: api.queries.budget(), warnings: Warnings::default(), stop };
-    let work = api.queries.run(async move {
+    let call = Call { queries: queries.clone(), form, budget: queries.budget(), warnings: Warnings::default(), stop };
+    let work = queries.run(async move {
         let json = handle(call).await?;
         let is_compressed = takes_gzip && json.bytes.len() >= MIN_COMPRESSED_BYTES;
         Ok::<_, Failure>((if is_compressed { gzip(&json.bytes)? } else { json.bytes }, is_compressed))

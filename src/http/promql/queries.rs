@@ -1,12 +1,12 @@
 //! The routes that take an expression.
 
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::response::Response;
 
 use super::encode::Encoder;
 use super::failure::Failure;
 use super::{Call, Json, respond};
-use crate::http::Shared;
+use crate::http::Caller;
 use crate::model::time::{self, MILLISECOND};
 use crate::promql;
 use crate::promql::ast::{Expr, Type};
@@ -16,16 +16,16 @@ const DEFAULT_LOOKBACK: i64 = 5 * 60_000;
 /// Prometheus's own limit.
 const MAX_STEPS: i64 = 11_000;
 
-pub async fn instant(State(api): Shared, request: Request) -> Result<Response, Failure> {
-    respond(api, request, async |call| {
+pub async fn instant(caller: Caller, request: Request) -> Result<Response, Failure> {
+    respond(caller, request, async |call| {
         let time = call.form.time("time")?.unwrap_or(time::now() / MILLISECOND);
         evaluate(&call, time, time, None).await
     })
     .await
 }
 
-pub async fn range(State(api): Shared, request: Request) -> Result<Response, Failure> {
-    respond(api, request, async |call| {
+pub async fn range(caller: Caller, request: Request) -> Result<Response, Failure> {
+    respond(caller, request, async |call| {
         let missing = |name| Failure::parameter(name, "it is missing");
         let start = call.form.time("start")?.ok_or_else(|| missing("start"))?;
         let end = call.form.time("end")?.ok_or_else(|| missing("end"))?;
@@ -45,8 +45,8 @@ pub async fn range(State(api): Shared, request: Request) -> Result<Response, Fai
     .await
 }
 
-pub async fn format(State(api): Shared, request: Request) -> Result<Response, Failure> {
-    respond(api, request, async |call| call.success(&promql::pretty(&parse(&call)?.1))).await
+pub async fn format(caller: Caller, request: Request) -> Result<Response, Failure> {
+    respond(caller, request, async |call| call.success(&promql::pretty(&parse(&call)?.1))).await
 }
 
 fn parse(call: &Call) -> Result<(&str, Expr), Failure> {
@@ -65,7 +65,7 @@ async fn evaluate(call: &Call, start: i64, end: i64, step: Option<i64>) -> Resul
     let Call { budget, warnings, .. } = call;
     let stop = call.stop.clone();
     let request = query::Request { text, expression: &expression, start, end, step, lookback, budget, warnings, stop };
-    let Outcome { answer, infos } = call.api.queries.evaluate(request).await?;
+    let Outcome { answer, infos } = call.queries.evaluate(request).await?;
     let answer = match answer {
         Answer::Vector(rows) => Answer::Vector(call.limited(rows)?),
         Answer::Rows(steps, rows) => Answer::Rows(steps, call.limited(rows)?),

@@ -1,14 +1,14 @@
 //! The routes that say what the server is and holds, and those that clients only probe.
 
 use axum::Json;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::response::Response;
 use serde_json::{Value, json};
 
 use super::failure::Failure;
 use super::listings::scope;
 use super::respond;
-use crate::http::Shared;
+use crate::http::Caller;
 use crate::model::time::{self, DAY, MILLISECOND};
 use crate::query::Scope;
 
@@ -37,13 +37,13 @@ fn success(data: Value) -> Json<Value> {
     Json(json!({"status": "success", "data": data}))
 }
 
-pub async fn tsdb(State(api): Shared, request: Request) -> Result<Response, Failure> {
-    respond(api, request, async |call| {
+pub async fn tsdb(caller: Caller, request: Request) -> Result<Response, Failure> {
+    respond(caller, request, async |call| {
         let now = time::now() / MILLISECOND;
         let start = call.form.time("start")?.unwrap_or(now - DAY / MILLISECOND);
         let end = call.form.time("end")?;
         let scope = Scope { range: start..=end.unwrap_or(i64::MAX), ..scope(&call)? };
-        let counts = call.api.queries.cardinality(&scope, call.form.limit()?.unwrap_or(DEFAULT_LIST_LENGTH)).await?;
+        let counts = call.queries.cardinality(&scope, call.form.limit()?.unwrap_or(DEFAULT_LIST_LENGTH)).await?;
         let list = |counts: &[(String, usize)]| {
             Value::from_iter(counts.iter().map(|(name, count)| json!({"name": name, "value": count})))
         };

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use foldhash::HashSet;
 
-use crate::model::{Series, excerpt};
+use crate::model::{Series, Team, excerpt};
 
 /// This many series are enough for a runaway to stand out, and few enough to look through for each refused datagram.
 const KEPT: usize = 256;
@@ -25,6 +25,10 @@ impl Growth {
         }
         self.latest.push_back(series.into());
         self.culprit = None;
+    }
+
+    pub fn of_team(&self, team: &Team) -> Self {
+        Self { latest: self.latest.iter().filter(|series| team.may_see(series)).cloned().collect(), culprit: None }
     }
 
     /// Why a new series of the escaped `metric` is refused, when that metric is at its `cap`.

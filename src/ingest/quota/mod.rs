@@ -18,7 +18,7 @@ use super::Unavailable;
 use crate::access::Sender;
 use crate::client::StoreError;
 use crate::config::Config;
-use crate::model::{Batch, Reason, Refusal, Series, SeriesId};
+use crate::model::{Batch, Reason, Refusal, Series, SeriesId, Team};
 use crate::quota::{Counters, Standing};
 use crate::storage::Store;
 use crate::telemetry::{Metrics, Throttle};
@@ -72,12 +72,13 @@ impl Quotas {
     pub async fn apply(
         &self,
         sender: Option<&Sender>,
+        team: &Team,
         batch: &mut Batch,
         charged: &mut bool,
     ) -> Result<Vec<Refusal>, Unavailable> {
         let deadline = Instant::now() + CHECKED_WITHIN;
         let sender = sender.filter(|sender| sender.quota > 0 && !batch.is_empty());
-        if let Some(Sender { name, quota }) = sender {
+        if let Some(Sender { name, quota, .. }) = sender {
             let charge = self.counters.charge(name, *quota, batch.len(), *charged);
             *charged = true;
             if self.ask(deadline, charge).await == Some(false) {
@@ -87,11 +88,11 @@ impl Quotas {
         }
         match (self.config.quota.series, self.config.quota.series_per_metric) {
             (0, 0) => Ok(Vec::new()),
-            _ => Ok(self.cap(batch, deadline).await),
+            _ => Ok(self.cap(batch, team, deadline).await),
         }
     }
 
-    async fn cap(&self, batch: &mut Batch, deadline: Instant) -> Vec<Refusal> {
+    async fn cap(&self, batch: &mut Batch, team: &Team, deadline: Instant) -> Vec<Refusal> {
         let mut fresh = Vec::new();
         for series in self.unfamiliar(batch).chunks(Counters::SERIES_AT_ONCE) {
             let asked = Instant::now();
@@ -111,7 +112,7 @@ impl Quotas {
                 }
             }
         }
-        let causes = self.explain(&fresh);
+        let causes = self.explain(&fresh, team);
         let refused = batch.rows_mut().extract_if(.., |row| causes.contains_key(&row.id));
         refused.map(|row| Refusal::new(row.position, Reason::SeriesCap, &*causes[&row.id])).collect()
     }
@@ -133,7 +134,7 @@ impl Quotas {
     }
 
     /// The cause for each of the `fresh` series that was refused.
-    fn explain(&self, fresh: &[(SeriesId, &str, Standing)]) -> HashMap<SeriesId, Arc<str>> {
+    fn explain(&self, fresh: &[(SeriesId, &str, Standing)], team: &Team) -> HashMap<SeriesId, Arc<str>> {
         let quota = &self.config.quota;
         let mut growth = self.growth.lock();
         let mut causes = HashMap::default();
@@ -141,10 +142,17 @@ impl Quotas {
         for (_, text, _) in fresh {
             growth.note(text);
         }
+        let mut of_team = None;
         for &(id, text, standing) in fresh.iter().filter(|(.., standing)| *standing != Standing::New) {
             let metric = Series::split(text).0;
             let overall = standing == Standing::PastOverallCap;
             let cause = of_metric.entry((metric, overall)).or_insert_with(|| {
+                // The sender reads the cause, which must not name another team's metrics or labels.
+                let growth = if team.is_restricted() {
+                    of_team.get_or_insert_with(|| growth.of_team(team))
+                } else {
+                    &mut *growth
+                };
                 if overall {
                     growth.blame_any(metric, format_args!("quota.series = {}", quota.series)).into()
                 } else {

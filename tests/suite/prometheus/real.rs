@@ -1,11 +1,13 @@
 //! Prometheus and vmagent themselves, scraping a real node_exporter.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::relabel::rules_file;
 use crate::rig::{self, MILLISECOND, Process, SECOND, Signal, TIMEOUT, encode, eventually, free_port, now, wait_for};
 
 struct Server {
@@ -16,7 +18,7 @@ struct Server {
 
 impl Server {
     /// The program runs in a folder of its own, with `config` in the file of that name. The last argument takes its address.
-    fn start(program: &str, config: Value, arguments: &[&str]) -> Self {
+    fn start(program: &str, config: impl ToString, arguments: &[&str]) -> Self {
         let folder = TempDir::new().unwrap();
         let address = format!("127.0.0.1:{}", free_port());
         fs::write(folder.path().join("config"), config.to_string()).unwrap();
@@ -27,7 +29,7 @@ impl Server {
         server
     }
 
-    fn prometheus(config: Value) -> Self {
+    fn prometheus(config: impl ToString) -> Self {
         Self::start("prometheus", config, &["--config.file=config", "--storage.tsdb.path=data", "--web.listen-address"])
     }
 
@@ -142,4 +144,75 @@ fn vmagent_writes_what_it_scrapes() {
         daemon.fields("node_load1").pop() == Some(json!({"value": {"float": "stale"}}))
     });
     assert_eq!(daemon.counted("refused", "remote_write"), 0);
+}
+
+/// Every action, with the defaults and the spellings that are easily misread.
+const RELABEL_RULES: &str = r#"
+- {action: keep, source_labels: [__name__], regex: "t_.*"}
+- {action: DROP, source_labels: [__name__, env], regex: "t_debug;(dev|)"}
+- {action: dropequal, source_labels: [from], target_label: to}
+- {action: keepequal, source_labels: [port], target_label: wanted_port}
+- {source_labels: [__name__], regex: t_old_(.+), target_label: __name__, replacement: "t_new_${1}_$1x"}
+- {source_labels: [host, missing, env], separator: /, target_label: path}
+- source_labels: [host]
+  regex: (?P<kind>[a-z]+)(\d+)
+  target_label: ${kind}_number
+  replacement: $2$$
+- {source_labels: [host], regex: eb, target_label: unanchored, replacement: x}
+- {source_labels: [missing], target_label: secret}
+- source_labels: [env]
+  regex: prod
+  target_label: env
+  replacement:
+- {target_label: version, replacement: 1.10}
+- {source_labels: [code], regex: 010, target_label: octal, replacement: true}
+- {action: lowercase, source_labels: [town], target_label: lower}
+- {action: uppercase, source_labels: [town], target_label: upper}
+- {action: hashmod, source_labels: [host, town], modulus: 1000003, target_label: __tmp_shard}
+- {action: labelmap, regex: k8s_(.+)}
+- {action: labelmap, regex: (a|b), replacement: "${1}${1}"}
+- {action: labeldrop, regex: k8s_.+|instance}
+- {action: labelkeep, regex: "[^j].*"}
+"#;
+
+const RELABELLED_SAMPLES: &str = r#"other{from="a"} 1
+t_debug{from="a"} 1
+t_debug{from="a",env="dev"} 1
+t_debug{from="a",env="prod"} 1
+t_equal{from="a",to="a"} 1
+t_neither 1
+t_port{from="a",port="1",wanted_port="2"} 1
+t_port{from="a",port="2",wanted_port="2"} 1
+t_old_calls{from="a",host="web12",env="test",secret="x",code="010"} 1
+t_town{from="a",town="Straße İZMİR ΟΔΟΣ, 潮=%"} 1
+t_map{from="a",k8s_pod="p",pod="replaced",a="1",b="2",code="8"} 1
+"#;
+
+#[test]
+#[ignore = "needs Prometheus and node_exporter: scripts/test --all"]
+fn relabelling_agrees_with_prometheus() {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("samples.prom"), RELABELLED_SAMPLES).unwrap();
+    let directory = format!("--collector.textfile.directory={}", folder.path().display());
+    let arguments = ["--collector.disable-defaults", "--collector.textfile", &directory, "--web.listen-address"];
+    let node = Server::start("prometheus-node-exporter", "", &arguments);
+    let config = format!(
+        "scrape_configs:\n- job_name: node\n  scrape_interval: 500ms\n  static_configs: [targets: ['{}']]\n  \
+         metric_relabel_configs:{}",
+        node.address,
+        RELABEL_RULES.replace('\n', "\n  ")
+    );
+    let prometheus = Server::prometheus(config);
+
+    let (_file, path) = rules_file(RELABEL_RULES);
+    let (_store, daemon) = rig::start(&[("ingest.relabel_file", &path)]);
+    daemon.post("/api/v1/import/prometheus?extra_label=job=node", node.get("/metrics").unwrap()).is(204);
+    let stored = daemon.get(&format!("/api/v1/series?match[]={}", encode(r#"{__name__=~".+"}"#))).is(200).json();
+    let stored = BTreeSet::from_iter(stored["data"].as_array().unwrap().iter().map(Value::to_string));
+
+    // The series about the scrape itself are not relabelled.
+    let scraped = || prometheus.ask("query", r#"{__name__=~".+", __name__!~"up|scrape_.*"}"#, "");
+    eventually("a scrape", || !scraped().is_empty());
+    assert_eq!(stored, BTreeSet::from_iter(scraped().iter().map(|series| series["metric"].to_string())));
+    assert_eq!(stored.len(), 5);
 }
