@@ -71,4 +71,5 @@ mod teams;
 mod telegraf;
 mod topologies;
 mod upgrade;
+mod vmctl;
 mod warnings;
