@@ -392,8 +392,8 @@ components:
     on_skew:
       name: on_skew
       in: query
-      schema: {type: string, enum: [correct, reject]}
-      description: Overrides clock.on_skew. With correct, history is moved to the present too.
+      schema: {type: string, enum: [correct, reject, backfill]}
+      description: Overrides clock.on_skew. With correct, history is moved to the present too. With backfill, it is stored at its own time.
     extra_label:
       name: extra_label
       in: query

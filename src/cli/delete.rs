@@ -15,8 +15,8 @@ use crate::archive::CurrentArchive;
 use crate::config::{Config, SelectorText};
 use crate::jobs;
 use crate::model::time::{self, SECOND, YEAR};
-use crate::model::{Series, excerpt};
-use crate::query::{Queries, Warnings, for_terminal, parse_time};
+use crate::model::{Series, Team, excerpt};
+use crate::query::{QueryService, Warnings, for_terminal, parse_time};
 use crate::storage::{Deletion, Store};
 use crate::telemetry::Metrics;
 
@@ -120,8 +120,8 @@ async fn delete(
     if inspector.has_meta().await? {
         let spinner = progress::elapsed();
         let show = |done, total| spinner.set_message(format!("counted {done} of {total} series"));
-        counts =
-            Queries::new(config, &metrics, &store, archive.clone())?.count_points(&deletion, &warnings, &show).await?;
+        let queries = QueryService::new(config, &metrics, &store, archive.clone())?.for_team(Team::UNRESTRICTED);
+        counts = queries.count_points(&deletion, &warnings, &show).await?;
     }
     if let Some(cause) = warnings.temporary_cause() {
         return Err(format!("nothing is deleted, as some points cannot be reached now. {cause}").into());
