@@ -28,13 +28,21 @@ enum Destination {
 pub struct PartitionWriter {
     pub partition: Partition,
     pub checkpoint: Checkpoint,
-    appender: Appender,
+    /// Readers sort the two kinds of rows apart, so each kind must name its series itself.
+    samples: Appender,
+    listings: Appender,
     fence: Fence,
 }
 
 impl PartitionWriter {
     pub fn new(partition: Partition) -> Self {
-        Self { partition, checkpoint: Checkpoint::default(), appender: Appender::default(), fence: Fence::default() }
+        Self {
+            partition,
+            checkpoint: Checkpoint::default(),
+            samples: Appender::default(),
+            listings: Appender::default(),
+            fence: Fence::default(),
+        }
     }
 
     /// The future is boxed, so that it is compiled only once.
@@ -117,7 +125,8 @@ impl PartitionWriter {
         destination: Destination,
         points: &[Point<'_>],
     ) -> Result<Vec<(usize, StoreError)>, StoreError> {
-        let Self { partition, appender, fence, .. } = self;
+        let Self { partition, samples, listings, fence, .. } = self;
+        let appender = if destination == Destination::Keys { listings } else { samples };
         appender.wait_for_room(connection, *partition, fence).await?;
         let layout = if destination == Destination::Keys { Layout::Open } else { Layout::Packed };
         let node = connection.on_partition(*partition);
