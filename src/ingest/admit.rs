@@ -11,8 +11,9 @@ use super::survey::Survey;
 use super::{ANSWERED_WITHIN, HELD_FOR, Ingest, QUEUED_WITHIN, SPOOLED_AFTER, wait_until};
 use crate::access::Sender;
 use crate::config::OnSkew;
-use crate::model::{Batch, HistogramCounts, Reason, Refusal, time};
-use crate::protocol::Parser;
+use crate::model::labels::WriteLabels;
+use crate::model::{Batch, HistogramCounts, Reason, Refusal, Team, time};
+use crate::protocol::{Labelled, Parser};
 use crate::telemetry::Protocol;
 
 /// A request's deadline starts again after each slice. A write of exactly 10,000 points must fit in one.
@@ -40,21 +41,42 @@ pub struct Origin {
     pub on_skew: OnSkew,
     /// The owner of its token. `None` while tokens are off, and on the TCP and UDP ports.
     pub sender: Option<Arc<Sender>>,
+    /// What it asks to have set on each point. The labels of its sender's team need not be among them.
+    pub labels: WriteLabels,
+}
+
+impl Origin {
+    /// For a listener that has neither tokens nor parameters.
+    pub fn anonymous(protocol: Protocol, delivery: Delivery, on_skew: OnSkew) -> Self {
+        Self { protocol, delivery, on_skew, sender: None, labels: WriteLabels::default() }
+    }
+
+    pub fn team(&self) -> &Team {
+        static UNRESTRICTED: Team = Team::UNRESTRICTED;
+        self.sender.as_ref().map_or(&UNRESTRICTED, |sender| &sender.team)
+    }
 }
 
 #[derive(Debug, Default, serde::Serialize)]
 pub struct Receipt {
     pub accepted: usize,
-    /// How many of those were sent as native histograms.
+    /// How many of the accepted and the dropped points were sent as native histograms.
     #[serde(skip)]
     pub histograms: usize,
     pub corrected: usize,
     pub rejected: usize,
+    /// By the relabelling rules.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub dropped: usize,
     /// The first few.
     pub errors: Vec<String>,
     /// The refusals that `errors` describes, by their positions in the input.
     #[serde(skip)]
     pub refusals: Vec<Refusal>,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// One input on its way in.
@@ -71,7 +93,7 @@ struct Admission<'a, P> {
     survey: Option<Survey>,
     /// When the sender's time to wait began.
     arrived: Instant,
-    /// How many points had been accepted or rejected by then.
+    /// How many points had been accepted, rejected or dropped by then.
     handled_before: usize,
     receipt: Receipt,
     /// Whether any of the input has been counted against its sender's quota.
@@ -92,6 +114,8 @@ impl Ingest {
         input_bytes: usize,
         origin: &Origin,
     ) -> Result<Receipt, Unavailable> {
+        let relabelling = self.relabel_file.as_ref().and_then(|file| file.current());
+        let parser = Labelled::new(parser, &origin.labels, origin.team(), relabelling.as_ref());
         let mut admission = Admission {
             ingest: self,
             origin,
@@ -132,7 +156,7 @@ fn read_slice<P: Parser>(
     mut refuse: impl FnMut(Refusal),
 ) -> Batch {
     let mut refused = 0;
-    while batch.len() + refused < SLICE_POINTS && batch.bytes() < bytes {
+    while batch.len() + batch.dropped() + refused < SLICE_POINTS && batch.bytes() < bytes {
         match parser.as_mut().and_then(|parser| parser.next(&mut batch)) {
             Some(Ok(())) => {}
             Some(Err(refusal)) => {
@@ -160,6 +184,7 @@ impl<P: Parser> Admission<'_, P> {
     /// Parses the next slice, checks its times and quotas, queues it, and waits until it is stored.
     async fn admit_slice(&mut self) -> Result<(), Abort> {
         self.renew_deadline();
+        self.wait_for_room_to_backfill().await?;
         let max_bytes = (EXPANSION * self.input_bytes + OVERHEAD).min(SLICE_BYTES).min(self.ingest.queue.capacity / 2);
         let mut room = self.reserve(max_bytes).await?;
         let mut batch = self.parse_slice(max_bytes);
@@ -185,7 +210,7 @@ impl<P: Parser> Admission<'_, P> {
     }
 
     fn handled(&self) -> usize {
-        self.receipt.accepted + self.receipt.rejected
+        self.receipt.accepted + self.receipt.rejected + self.receipt.dropped
     }
 
     /// A large request goes on for as long as it makes progress.
@@ -220,16 +245,33 @@ impl<P: Parser> Admission<'_, P> {
         let mut parser = self.parser.take();
         let empty = Batch::for_input(self.input_bytes.min(max_bytes / 4));
         let mut batch = read_slice(&mut parser, empty, max_bytes, |refusal| self.refuse(refusal));
+        if batch.dropped() > 0 {
+            self.ingest.metrics.count_dropped(self.origin.protocol, batch.dropped());
+            self.receipt.dropped += batch.dropped();
+        }
         batch.trim();
         self.parser = parser;
         self.slices_read += 1;
         batch
     }
 
+    /// A backfill may be of any size, so it must not take the memory that current points need.
+    async fn wait_for_room_to_backfill(&mut self) -> Result<(), Abort> {
+        let memory = &self.ingest.store.client().memory;
+        let has_room = || !memory.is_too_full_for_backfill();
+        if self.origin.on_skew != OnSkew::Backfill || timeout(QUEUED_WITHIN, wait_until(has_room)).await.is_ok() {
+            return Ok(());
+        }
+        let cause = "Redis is near storage.max_memory, so backfill waits until earlier history has left it";
+        Err(Abort { reason: Reason::Overload, cause: Unavailable::new(cause) })
+    }
+
     /// Until the store's retention is known, an old point could be wrongly moved or refused, so this waits for it.
     async fn wait_for_retention(&mut self, batch: &Batch) -> Result<(), Abort> {
         let Ingest { clock, store, closing, .. } = self.ingest;
-        if self.origin.on_skew == OnSkew::AlwaysCorrect || !clock.needs_retention(batch, time::now()) {
+        if self.origin.on_skew == OnSkew::AlwaysCorrect
+            || !clock.needs_retention(batch, self.origin.on_skew, time::now())
+        {
             return Ok(());
         }
         let known = wait_until(|| store.knows_policy());
@@ -249,7 +291,7 @@ impl<P: Parser> Admission<'_, P> {
     async fn assign_times(&mut self, batch: &mut Batch) -> usize {
         let clock = &self.ingest.clock;
         let now = time::now();
-        let skewed = clock.assign_times(batch, now);
+        let skewed = clock.assign_times(batch, self.origin.on_skew, now);
         if skewed.is_empty() {
             return 0;
         }
@@ -264,7 +306,9 @@ impl<P: Parser> Admission<'_, P> {
 
     async fn apply_quotas(&mut self, batch: &mut Batch) -> Result<(), Abort> {
         let Some(quotas) = &self.ingest.quotas else { return Ok(()) };
-        let applied = Box::pin(quotas.apply(self.origin.sender.as_deref(), batch, &mut self.is_charged)).await;
+        let applied =
+            Box::pin(quotas.apply(self.origin.sender.as_deref(), self.origin.team(), batch, &mut self.is_charged))
+                .await;
         for refusal in applied.map_err(|cause| self.refuse_slice(batch, Reason::Quota, cause))? {
             self.refuse(refusal);
         }
@@ -291,7 +335,7 @@ impl<P: Parser> Admission<'_, P> {
         let accepted = self.ingest.clock.accepted_range(now);
         let mut survey = Survey::default();
         let is_one_slice = self.slices_read == 1 && self.parser.is_none();
-        if is_one_slice || self.origin.on_skew == OnSkew::Reject {
+        if is_one_slice || !self.origin.on_skew.may_correct() {
             return survey;
         }
         for batch in slices(self.parser.clone()) {

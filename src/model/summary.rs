@@ -1,5 +1,6 @@
 //! What is known of one field over a stretch of time, and the aggregates that follow from it.
 
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -189,6 +190,14 @@ impl Summary {
 
     pub fn histogram_count(&self) -> u64 {
         self.histograms.as_ref().map_or(0, |histograms| histograms.count())
+    }
+
+    /// The times of its first and its last value. They are known if it has only numbers, or only histograms.
+    pub fn span(&self) -> Option<RangeInclusive<i64>> {
+        match &self.histograms {
+            Some(own) => (own.count() == self.seen).then(|| own.first().0..=own.run.last.0),
+            None => (self.count == self.seen).then_some(self.first_time..=self.last_time),
+        }
     }
 
     /// The memory that its histograms take.

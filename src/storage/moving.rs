@@ -12,9 +12,15 @@ use crate::client::StoreError;
 use crate::codec::segment::Content;
 use crate::model::time::{Bucket, SECOND};
 
-/// When a day is to leave Redis. By then the open layout's keys of it have expired.
-pub fn due_at(policy: &Policy, day: Bucket) -> i64 {
-    keys::last_expiry(day, policy.raw_of(day)).saturating_mul(SECOND)
+/// Whether a day with these segments may have keys of the open layout. One that was only backfilled has none.
+pub fn has_open_keys(segments: &[Arc<Segment>]) -> bool {
+    segments.iter().any(|segment| segment.header.content == Content::Listing)
+}
+
+/// When a day is to leave Redis. Any open keys have all expired by then, also those that a rule keeps.
+pub fn due_at(policy: &Policy, has_open_keys: bool, day: Bucket) -> i64 {
+    let retention = if has_open_keys { policy.raw_of(day) } else { policy.default_raw_of(day) };
+    keys::last_expiry(day, retention).saturating_mul(SECOND)
 }
 
 /// The segments that a move would take, by their days. Those of one stack are in its order.
