@@ -13,6 +13,9 @@ pub type Cell = (i64, Value<'static>);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Columns(pub BTreeMap<String, Vec<Cell>>);
 
+// Most values are numbers, and must not pay for the size of the rarer types.
+const _: () = assert!(size_of::<Cell>() <= Columns::CELL_BYTES);
+
 impl Columns {
     /// The memory that one cell takes, apart from a string or a histogram.
     pub const CELL_BYTES: usize = 32;

@@ -30,6 +30,8 @@ fn random_sample(random: &mut StdRng) -> Value {
         json!(""),
         json!("12"),
         json!(NAMES.choose(random)),
+        json!({"histogram": {"schema": 3, "count": 3, "sum": 0.1, "zero_count": 1, "negative": [[-7, 2]]}}),
+        json!({"histogram": {"schema": -53, "count": 0.5, "sum": {"float": "NaN"}, "bounds": [1.0], "hint": "gauge"}}),
         json!({"float": (["NaN", "+Inf", "-Inf", "stale"].choose(random))}),
     ];
     let [label, label_value, field] = [(); 3].map(|()| *NAMES.choose(random).unwrap());

@@ -20,7 +20,8 @@ fn filled(hosts: usize) -> (Store, Vec<Point>) {
     daemon.write_with_retries(lines);
     let awkward = json!({
         "metric": "a:b c".repeat(30), "labels": {"{x}": "潮"}, "timestamp": now() - HOUR + 250,
-        "fields": {"f": -0.0, "u": u64::MAX, "s": "\"", "b": false, "stale": {"float": "stale"}},
+        "fields": {"f": -0.0, "u": u64::MAX, "s": "\"", "b": false, "stale": {"float": "stale"},
+                   "h": {"histogram": {"schema": 3, "count": 2, "sum": 0.1, "positive": [[-7, 2]]}}},
     });
     daemon.post("/v1/samples", awkward.to_string()).is(200);
     let points = daemon.everything();

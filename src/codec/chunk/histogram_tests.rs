@@ -48,19 +48,6 @@ fn golden_cells() -> Vec<Cell> {
 /// A golden file has a chunk's times and then its values, each after its length.
 fn golden_chunk(name: &str) -> Chunk<Vec<u8>> {
     let path = format!("{}/tests/golden/histogram-{name}", env!("CARGO_MANIFEST_DIR"));
-    //MAKE
-    if !std::path::Path::new(&path).exists() {
-        let c = if name == "cells" {
-            encode_cells(&golden_cells())
-        } else {
-            encode_windows(&windows_of(&golden_cells(), MINUTE))
-        };
-        let mut o = Vec::new();
-        wire::put_bytes(&mut o, &c.times);
-        wire::put_bytes(&mut o, &c.values);
-        std::fs::write(&path, o).unwrap();
-    }
-    //END
     let file = std::fs::read(path).unwrap();
     let mut input = Cursor(&file);
     Chunk { times: input.bytes().unwrap().into(), values: input.bytes().unwrap().into() }

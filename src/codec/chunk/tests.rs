@@ -192,7 +192,7 @@ fn faults_behind_a_good_checksum_are_named() {
     body(&[5, 0, 0, 2, 0, CONSTANT, 0], "its times are out of order");
     body(&[5, 0, 0, 1, 9, CONSTANT, 0xff, 0xff, 0xff, 0xff, 0x7f], "a time is out of range");
     body(&[0, 0, 0, 0, 0, 0, 0, 1, b'a', 0, 1, 0, CONSTANT, 0, 1], "a field repeats one of another length");
-    values(&[CONSTANT, 10], "a value has an unknown type");
+    values(&[CONSTANT, 12], "a value has an unknown type");
     values(&[CONSTANT, 8, CONSTANT, 2, 1, CONSTANT, 0, 0], "an index is out of range");
     values(&[CONSTANT, 8, CONSTANT, 0, 1, CONSTANT, 2, 2, b'a', b'b'], "its strings differ from their stated lengths");
     values(&[CONSTANT, 8, CONSTANT, 0, 1, CONSTANT, 20, 1, 0xff], "its strings do not inflate");

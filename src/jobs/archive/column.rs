@@ -8,7 +8,7 @@ use crate::codec::chunk::Chunk;
 use crate::config::Tiers;
 use crate::model::time::{Bucket, DAY};
 use crate::model::{Cell, Value, Window, add_cells, add_summaries, extend_windows, update_field};
-use crate::storage::compaction::schedule::MAX_SAMPLES_PER_WINDOW;
+use crate::storage::compaction::schedule::{MAX_KEPT_HISTOGRAM_BYTES, MAX_SAMPLES_PER_WINDOW};
 
 pub struct TierFile {
     pub step: i64,
@@ -31,6 +31,7 @@ pub struct RawColumn {
     /// `None` once there are more than any tier would keep.
     samples: Option<Vec<Cell>>,
     max_samples: usize,
+    histogram_bytes: usize,
 }
 
 impl RawColumn {
@@ -41,6 +42,7 @@ impl RawColumn {
             windows: from_raw.map(|tier| (tier.step, Vec::new())).collect(),
             samples: Some(Vec::new()),
             max_samples: most_windows as usize * MAX_SAMPLES_PER_WINDOW,
+            histogram_bytes: 0,
         }
     }
 
@@ -49,7 +51,10 @@ impl RawColumn {
         for (step, windows) in &mut self.windows {
             add_cells(windows, cells, *step);
         }
-        self.samples.take_if(|samples| samples.len() + cells.len() > self.max_samples);
+        self.histogram_bytes +=
+            cells.iter().filter_map(|(_, value)| value.histogram()).map(|own| own.bytes()).sum::<usize>();
+        let is_too_large = self.histogram_bytes > MAX_KEPT_HISTOGRAM_BYTES;
+        self.samples.take_if(|samples| is_too_large || samples.len() + cells.len() > self.max_samples);
         // A tier may outlive the raw points. Of a string, it keeps only that there was one.
         let without_text =
             |(time, value): &Cell| (*time, if value.text().is_some() { Value::Str("".into()) } else { value.clone() });

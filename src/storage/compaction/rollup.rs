@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::merge::MergedCells;
-use super::schedule::RollUp;
+use super::schedule::{MAX_KEPT_HISTOGRAM_BYTES, RollUp};
 use super::tiers::{Fresh, TierWriters};
 use super::{Done, open_rollup};
 use crate::codec::segment::Content;
@@ -13,8 +13,6 @@ use crate::storage::segments::{Change, ColumnChunks, InRedis, Manifest, PageCach
 
 /// A column with more samples than this in a day is always kept as windows.
 const MAX_KEPT_SAMPLES: usize = 100_000;
-/// So is one whose histograms take more memory than this.
-const MAX_KEPT_HISTOGRAM_BYTES: usize = 32 << 20;
 
 pub async fn roll_up(
     change: &Change<'_>,

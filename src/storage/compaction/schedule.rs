@@ -32,6 +32,8 @@ const MIN_EARLY_STEP: i64 = HOUR;
 /// A tier may keep samples in place of their windows. With more than this in a window it does not, as the windows are
 /// then quicker to read, and seldom larger.
 pub const MAX_SAMPLES_PER_WINDOW: usize = 16;
+/// A column whose histograms of one day take more memory than this is always kept as windows.
+pub const MAX_KEPT_HISTOGRAM_BYTES: usize = 32 << 20;
 /// In the open layout, rollups of a growing bucket wait a second for each so many bytes of its new listings.
 const LISTING_BYTES_PER_SECOND: u64 = 64;
 

@@ -45,6 +45,14 @@ impl Folder {
         folder
     }
 
+    /// The same, and a later day with one histogram.
+    fn with_histograms() -> Self {
+        let folder = Self::of_format_1();
+        let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/archive-histograms/date=2024-06-14");
+        run(Command::new("cp").arg("-r").args([&golden, &folder.path])).succeeded();
+        folder
+    }
+
     fn setting(&self) -> (&str, &str) {
         ("archive.url", &self.url)
     }

@@ -36,6 +36,19 @@ fn assert_duckdb_reads(root: &str, day: i64) {
 
 #[test]
 #[ignore = "needs DuckDB: scripts/test --all"]
+fn duckdb_reads_files_with_and_without_the_column_for_histograms() {
+    let folder = Folder::with_histograms();
+    let files = format!("'{}/*/*.parquet'", folder.path.display());
+    let metrics = duckdb(&format!("SELECT count(DISTINCT metric) AS found FROM read_parquet({files})"));
+    assert_eq!(metrics[0]["found"], 3);
+    let sum = duckdb(&format!(
+        "SELECT max(value_histogram ->> 'sum') AS found FROM read_parquet({files}, union_by_name = true)"
+    ));
+    assert_eq!(sum[0]["found"], "0.5");
+}
+
+#[test]
+#[ignore = "needs DuckDB: scripts/test --all"]
 fn duckdb_reads_a_directory() {
     let (store, daemon) = rig::start(&[]);
     let folder = Folder::new();

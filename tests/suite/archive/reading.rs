@@ -137,6 +137,17 @@ fn the_limit_on_series_counts_archived_ones() {
 
 /// The files were made from the points of `write_samples`.
 #[test]
+fn files_with_and_without_the_column_for_histograms_read_together() {
+    let folder = Folder::with_histograms();
+    let mut points = archived(&[folder.setting()]);
+    assert_eq!(points.len(), 63);
+    points.retain(|point| point.metric == "wait");
+    let histogram = json!({"schema": 3, "count": 3, "sum": 0.5, "zero_count": 1, "positive": [[-7, 2]]});
+    let fields = json!({"value": {"histogram": histogram}});
+    assert_eq!(points, [Point::new("wait", json!({}), 1_718_323_200 * SECOND, fields)]);
+}
+
+#[test]
 fn files_of_format_1_read_whole() {
     let folder = Folder::of_format_1();
     let store = Store::single(&[]);

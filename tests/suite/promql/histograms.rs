@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{assert_rows, data, instant, past_hour, range, rows};
+use crate::delete::delete;
 use crate::rig::{self, DAY, Daemon, HOUR, MILLISECOND, MINUTE, SECOND, Store, assert_mentions, days_ago, run};
 
 const INTERVAL: i64 = 15 * SECOND;
@@ -165,6 +166,23 @@ fn whole_windows_give_what_the_raw_points_gave() {
         assert_mentions(&reply["warnings"].to_string(), &["approximate", "1h rollups"]);
         assert_eq!(reply["data"]["result"].as_array().unwrap().len(), 2, "{expression}");
     }
+}
+
+#[test]
+fn spooled_histograms_are_stored_and_a_delete_reaches_their_rollups() {
+    let spool = TempDir::new().unwrap();
+    let (mut store, daemon) = rig::start(&[("spool.dir", spool.path().to_str().unwrap())]);
+    let start = days_ago(3);
+    let delta = |index: i64| sample("wait", "a", start + SECOND + index * INTERVAL, histogram(0, &[index], "gauge"));
+    store.kill();
+    write(&daemon, "", &Vec::from_iter((0..8).map(delta)));
+    store.revive();
+    daemon.drain();
+    store.compact(&[]);
+
+    delete(&store, "wait", start + 2 * INTERVAL, start + 3 * INTERVAL);
+    store.lose_raw_points();
+    assert_rows(&daemon, "histogram_count(sum_over_time(wait[1h]))", start + HOUR, &["{host=a} 26"]);
 }
 
 #[test]
