@@ -6,6 +6,7 @@ mod access;
 mod admin;
 mod app;
 mod archive;
+mod backup;
 mod cache;
 mod cli;
 mod client;

@@ -37,12 +37,16 @@ impl Archive {
     /// Aborts every upload to the day first, so its files stay as they are.
     pub async fn raw_day(&self, day: Bucket) -> Result<RawDay, ArchiveError> {
         let parts = parts_among(self.abort_uploads(&self.day_folder(day)).await?);
-        Ok(RawDay {
+        Ok(self.raw_points_of(parts))
+    }
+
+    pub fn raw_points_of(&self, parts: Vec<ObjectMeta>) -> RawDay {
+        RawDay {
             archive: self.clone(),
             unread_files: parts.into(),
             unread_series: VecDeque::new(),
             group: Default::default(),
-        })
+        }
     }
 }
 

@@ -103,7 +103,7 @@ fn cannot_write(target: &Path, error: &io::Error) -> ArchiveError {
 }
 
 impl Upload {
-    pub(super) async fn write(&mut self, bytes: &[u8]) -> Result<(), ArchiveError> {
+    pub async fn write(&mut self, bytes: &[u8]) -> Result<(), ArchiveError> {
         self.unsent.extend(bytes);
         while self.unsent.len() > PIECE_BYTES {
             let later = self.unsent.split_off(PIECE_BYTES);
@@ -114,7 +114,7 @@ impl Upload {
     }
 
     /// Writes the last bytes.
-    pub(super) async fn end(&mut self, bytes: &[u8]) -> Result<(), ArchiveError> {
+    pub async fn end(&mut self, bytes: &[u8]) -> Result<(), ArchiveError> {
         self.write(bytes).await?;
         let piece = std::mem::take(&mut self.unsent);
         self.send(piece).await

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod archive;
+mod backup;
 mod check_config;
 mod client;
 mod compact;
@@ -15,6 +16,7 @@ mod pages;
 mod plan;
 mod progress;
 mod query;
+mod restore;
 
 use std::error::Error;
 use std::io::{Write, stderr, stdout};
@@ -63,6 +65,12 @@ enum Command {
     /// Bring the archive up to date now with every day that has ended
     #[command(after_help = "Example:\n  TIDEGATE_ARCHIVE__URL=file:///var/lib/tidegate/archive tidegate archive")]
     Archive(archive::Arguments),
+    /// Copy the store to a folder or S3, while writes go on. A later run copies only what has changed
+    #[command(after_help = backup::EXAMPLES)]
+    Backup(backup::Arguments),
+    /// Check a backup, and merge it into the store
+    #[command(after_help = restore::EXAMPLES)]
+    Restore(restore::Arguments),
     /// Convert the store to the layout in storage.layout. Stop every daemon first
     #[command(after_help = "Example:\n  TIDEGATE_STORAGE__LAYOUT=packed tidegate migrate")]
     Migrate(migrate::Arguments),
@@ -111,6 +119,8 @@ fn dispatch(Arguments { config, command }: Arguments) -> Outcome {
             Command::Latest(arguments) => query::latest(&config, &arguments),
             Command::Compact(arguments) => compact::run(&config, &arguments).await,
             Command::Archive(arguments) => archive::run(&config, &arguments).await,
+            Command::Backup(arguments) => backup::run(&config, &arguments).await,
+            Command::Restore(arguments) => restore::run(&config, &arguments).await,
             Command::Migrate(arguments) => migrate::run(&config, &arguments).await,
             Command::Import(arguments) => import::run(&config, &arguments),
             Command::Export(arguments) => export::run(&config, &arguments),

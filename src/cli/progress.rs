@@ -7,10 +7,13 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar())
+}
+
 fn styled(length: Option<u64>, template: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = length.map_or_else(ProgressBar::no_length, ProgressBar::new);
-    bar.with_style(style).with_finish(ProgressFinish::AndClear)
+    bar.with_style(style(template)).with_finish(ProgressFinish::AndClear)
 }
 
 /// A bar for reading `total` bytes, or a spinner if the total is unknown.
@@ -39,6 +42,29 @@ pub async fn with_spinner<T>(message: &'static str, work: impl Future<Output = T
     let outcome = work.await;
     spinner.finish_and_clear();
     outcome
+}
+
+/// Shows work that has several stages, each with a time estimate of its own.
+pub struct Stages(ProgressBar);
+
+pub fn stages() -> Stages {
+    Stages(elapsed())
+}
+
+impl Stages {
+    /// A stage whose `total` is 0 gets a spinner.
+    pub fn show(&self, stage: &'static str, done: u64, total: u64) {
+        let Self(bar) = self;
+        if bar.message() != stage {
+            let template =
+                if total == 0 { "{spinner} {msg}, {elapsed}" } else { "{bar:30} {percent}% {msg}, {eta} left" };
+            bar.set_style(style(template));
+            bar.set_message(stage);
+            bar.set_length(total);
+            bar.reset();
+        }
+        bar.set_position(done);
+    }
 }
 
 pub struct Bar {

@@ -24,6 +24,9 @@ pub struct Policy {
     pub archive: Option<ArchivePolicy>,
     /// The first Influx database or bucket that was written to.
     pub database: Option<String>,
+    /// The id of the store whose backup was last restored into this one, with nothing left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored_from: Option<String>,
     /// Set while keys of store format 1 are being converted.
     pub upgrade: Option<Upgrade>,
 }
@@ -83,6 +86,7 @@ impl Policy {
             raised_at: None,
             archive: ArchivePolicy::of(config),
             database: None,
+            restored_from: None,
             upgrade: None,
         }
     }
@@ -165,6 +169,36 @@ impl Policy {
             }
         }
         self.database = self.database.take().or_else(|| earlier?.database.clone());
+    }
+
+    /// For a store without data, into which a backup of `original` is restored. The settings may still raise it.
+    pub fn adopt(&mut self, original: &Self, config: &Config, now: i64) {
+        let own_archive = self.retention.archive;
+        self.retention = original.retention.clone();
+        self.former = original.former.clone();
+        if original.archive.is_none() {
+            let former = self.former.iter_mut().map(|former| &mut former.retention);
+            for retention in former.chain([&mut self.retention]) {
+                retention.archive = own_archive;
+            }
+        }
+        self.database = original.database.clone().or(self.database.take());
+        self.apply(config, Authority::Extend, now);
+    }
+
+    /// Keeps the buckets that begin before `until` for at least as long as `original` does.
+    pub fn keep_as_long_as(&mut self, original: &Self, until: i64, now: i64) {
+        let latest = Former { until, retention: original.retention.clone() };
+        for mut former in original.former.iter().cloned().chain([latest]) {
+            if original.archive.is_none() {
+                former.retention.archive = Some(Span::seconds(0));
+            }
+            if !self.longest_for(former.until.saturating_sub(1)).covers(&former.retention) {
+                self.former.push(former);
+                self.raised_at = Some(now);
+            }
+        }
+        self.database = self.database.take().or_else(|| original.database.clone());
     }
 
     /// Chooses the policy to go on with, when this process has worked by `self` and Redis now has `recorded`.

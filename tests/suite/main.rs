@@ -10,6 +10,7 @@ mod agents;
 mod aggregates;
 mod archive;
 mod auth;
+mod backup;
 mod cache;
 mod calendar;
 mod cases;

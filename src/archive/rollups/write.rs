@@ -27,7 +27,7 @@ impl Archive {
         self.0.backend.delete(&self.rollups_folder().join(name.to_string())).await
     }
 
-    pub(super) async fn put_note(&self, note: OutdatedNote) -> Result<(), ArchiveError> {
+    pub async fn put_note(&self, note: OutdatedNote) -> Result<(), ArchiveError> {
         let mut upload = self.start_in_rollups(note.to_string()).await?;
         upload.end(b"").await?;
         upload.commit().await.map(drop)

@@ -10,7 +10,7 @@ mod upkeep;
 
 pub(super) use daemon::run;
 pub use delete::delete_metric;
-pub use owner::locate;
+pub use owner::{claim, locate};
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -40,7 +40,7 @@ pub async fn locate(
 }
 
 /// Fails unless this store may write to the archive. If the archive has no owner, this store becomes its owner.
-pub(super) async fn claim(connection: &StoreConnection, archive: &Archive) -> Result<(), ArchiveJobError> {
+pub async fn claim(connection: &StoreConnection, archive: &Archive) -> Result<(), ArchiveJobError> {
     let policy = connection.store.policy();
     let marker = archive.marker().await?;
     let is_on_record = policy.archive.as_ref().is_some_and(|archive| archive.has_marker);

@@ -2,15 +2,15 @@
 
 mod directory;
 mod expiring;
-mod gateway;
-mod history;
+pub mod gateway;
+pub mod history;
 mod holding;
 mod moving;
 mod owning;
 mod peers;
 mod reading;
 mod s3;
-mod seaweed;
+pub mod seaweed;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -89,14 +89,14 @@ fn archived(settings: Settings) -> Vec<Point> {
 }
 
 #[track_caller]
-fn all_points(daemon: &Daemon) -> Vec<Point> {
+pub fn all_points(daemon: &Daemon) -> Vec<Point> {
     let metrics = daemon.get("/v1/names/metrics?from=0").is(200).json();
     let metrics = metrics["names"].as_array().unwrap().iter().map(|name| crate::rig::encode(name.as_str().unwrap()));
     metrics.flat_map(|metric| daemon.query(&format!("metric={metric}&from=0"))).collect()
 }
 
 /// Every type and some awkward names, on two days. Returns the 2 points of `awkward`, then the 60 of `m`.
-fn write_samples(daemon: &Daemon, day: i64) -> Vec<Point> {
+pub fn write_samples(daemon: &Daemon, day: i64) -> Vec<Point> {
     let fields = json!({
         "zero": -0.0, "tiny": 5e-324, "whole": 18.0, "stale": {"float": "stale"}, "nan": {"float": "NaN"},
         "least": i64::MIN, "most": u64::MAX, "flag": false, "a text": "潮 \"x\"\n", "empty": "",
@@ -117,7 +117,7 @@ fn write_samples(daemon: &Daemon, day: i64) -> Vec<Point> {
 }
 
 /// Texts that hardly compress, 60 kB each, so that an upload takes a while.
-fn write_bulk(daemon: &Daemon, day: i64, count: i64) -> Vec<Point> {
+pub fn write_bulk(daemon: &Daemon, day: i64, count: i64) -> Vec<Point> {
     use base64::Engine;
     use rand::{Rng, SeedableRng};
 

@@ -1,0 +1,105 @@
+//! The list of a backup's files. No I/O.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+use crate::model::time::Bucket;
+use crate::storage::{Partition, Policy, StoreConnection};
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Manifest {
+    /// The backup has every point that was acknowledged before this time.
+    pub began_at: i64,
+    pub policy: Policy,
+    /// Where two files of one kind have the same value or column, the later one is right.
+    pub files: Vec<Entry>,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Entry {
+    pub name: String,
+    pub bytes: u64,
+    pub sha256: String,
+    pub holds: Holds,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Holds {
+    /// A segment of raw points from Redis.
+    Samples { day: Day },
+    /// A segment of a tier from Redis. `shards` has a bit for each shard whose series it may have.
+    Windows { day: Day, step: i64, shards: u32 },
+    /// Raw points from the archive.
+    Parquet { day: Day },
+    /// A tier's file from the archive. Only `days` of it count, and the `outdated` ones may lack raw points.
+    Rollups { step: i64, days: Vec<Day>, outdated: Vec<Day> },
+}
+
+/// It is written as a date.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Day(pub Bucket);
+
+/// A manifest as it is stored.
+#[derive(Deserialize, Serialize)]
+struct Envelope<'a> {
+    format: u32,
+    sha256: String,
+    #[serde(borrow)]
+    backup: &'a RawValue,
+}
+
+pub enum DecodeError {
+    Damaged(String),
+    TooNew,
+}
+
+impl Manifest {
+    pub fn encode(&self) -> serde_json::Result<Vec<u8>> {
+        let backup = serde_json::value::to_raw_value(self)?;
+        let sha256 = hex(&Sha256::digest(backup.get()));
+        serde_json::to_vec(&Envelope { format: FORMAT, sha256, backup: &backup })
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let envelope: Envelope =
+            serde_json::from_slice(bytes).map_err(|error| DecodeError::Damaged(error.to_string()))?;
+        if envelope.format != FORMAT {
+            return Err(DecodeError::TooNew);
+        }
+        if hex(&Sha256::digest(envelope.backup.get())) != envelope.sha256 {
+            return Err(DecodeError::Damaged("it does not match its checksum".into()));
+        }
+        // It is as it was written, so what cannot be read is of a kind that this version does not know.
+        serde_json::from_str(envelope.backup.get()).map_err(|_| DecodeError::TooNew)
+    }
+}
+
+pub fn total_bytes<'a>(files: impl IntoIterator<Item = &'a Entry>) -> u64 {
+    files.into_iter().fold(0, |total, file| total.saturating_add(file.bytes))
+}
+
+/// A bit for each of the partition's shards.
+pub fn shard_bits(connection: &StoreConnection, partition: Partition) -> u32 {
+    connection.keys.shards_of(partition).map(|shard| 1 << shard.index()).sum()
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+impl Serialize for Day {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(&self.0.date())
+    }
+}
+
+impl<'de> Deserialize<'de> for Day {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let day = Bucket::parse_day(&String::deserialize(input)?);
+        day.map(Self).ok_or_else(|| serde::de::Error::custom("a day is not a date"))
+    }
+}

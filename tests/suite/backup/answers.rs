@@ -1,0 +1,186 @@
+//! A restored store answers as the original did.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::{Value, json};
+
+use super::{Folder, attempt, back_up, restore};
+use crate::archive::history::{History, LONG_RETENTION, assert_same_answers, grow_old};
+use crate::archive::{all_points, write_bulk, write_samples};
+use crate::rig::{
+    DAY, Daemon, HOUR, MINUTE, Point, Process, Store, assert_mentions, assert_same_points, days_ago, eventually,
+    recent, run,
+};
+
+fn windows(daemon: &Daemon, metric: &str) -> Vec<Point> {
+    let queries = ["1m&agg=last", "1h&agg=sum", "1d&agg=count"];
+    queries.iter().flat_map(|step| daemon.query(&format!("metric={metric}&from=0&step={step}"))).collect()
+}
+
+fn hosts(metric: &str, time: i64) -> String {
+    let line = |n: i64| format!("{metric},host=h{} v={n}i,w={n}.5 {}\n", n % 10, time + n * 7 * MINUTE);
+    (0..60).map(line).collect()
+}
+
+#[test]
+fn points_and_rollups_go_from_the_open_layout_to_a_packed_cluster_and_back() {
+    let retention = [("retention.raw", "20d"), ("retention.rollups", "1m:30d,1h:3y")];
+    let original = Store::open();
+    original.write(&retention, hosts("old", days_ago(15)));
+    original.compact(&[]);
+    original.lose_raw_points();
+    original.remove_segments("listing");
+    let daemon = original.daemon(&[]);
+    write_samples(&daemon, days_ago(12));
+    daemon.post("/write?db=first", format!("young v=1i {}", recent())).is(204);
+    let answers = |daemon: &Daemon| [all_points(daemon), windows(daemon, "old"), windows(daemon, "m")];
+    let expected = answers(&daemon);
+    assert_eq!((expected[0].len(), expected[1].len()), (63, 130));
+
+    let folder = Folder::new();
+    back_up(&original, &folder);
+    let cluster = Store::cluster(0, &[]);
+    let packed = [("storage.layout", "packed"), ("storage.bucket", "hour")];
+    let running = cluster.daemon(&packed);
+    assert_eq!(restore(&cluster, &packed, &folder)["warnings"], json!([]));
+    assert_eq!(answers(&running), expected);
+
+    // A store may go on with the backup that it was restored from.
+    attempt(&cluster, &packed, "backup", &folder.path).succeeded();
+    let again = Store::open();
+    restore(&again, &[], &folder);
+    assert_eq!(answers(&again.daemon(&[])), expected);
+    for setting in ["retention", "database"] {
+        assert_eq!(again.meta()["policy"][setting], original.meta()["policy"][setting]);
+    }
+    assert_eq!(again.expiries(&["ts:ms:*"]), original.expiries(&["ts:ms:*"]));
+}
+
+#[test]
+fn an_archive_is_restored_into_a_new_one_into_none_and_beside_itself() {
+    let original = Store::standalone("packed", &[]);
+    let history = History::of_days(3);
+    let expected = history.write(&original);
+    let [archive, new_archive, folder] = [(); 3].map(|()| Folder::new());
+    run(original.command(&archive.as_archive()).arg("archive")).succeeded();
+    grow_old(&original);
+    run(original.command(&[]).arg("archive")).succeeded();
+    assert!(original.all_segments().is_empty());
+    let expected_windows = windows(&original.daemon(&[]), "calls");
+    original.delete("ts:lease:*");
+    back_up(&original, &folder);
+    assert_eq!(back_up(&original, &folder)["files_copied"], 0);
+
+    let with_archive = Store::open();
+    assert_eq!(restore(&with_archive, &new_archive.as_archive(), &folder)["points"], 0);
+    assert_same_answers(&history.answers(&with_archive.daemon(&[])), &expected);
+
+    let without = Store::standalone("packed", &[]);
+    assert_mentions(&restore(&without, &[], &folder)["warnings"].to_string(), &["only rollups of 3 archived days"]);
+    assert_mentions(&attempt(&without, &[], "backup", &folder.path).failed(), &["another store"]);
+    assert_eq!(windows(&without.daemon(&[]), "calls"), expected_windows);
+
+    // The original may still be running, so it keeps its archive until that is taken over.
+    let successor = Store::open();
+    let marker = || fs::read(archive.path.join("_tidegate.json")).unwrap();
+    let before = marker();
+    assert_mentions(&restore(&successor, &archive.as_archive(), &folder)["warnings"].to_string(), &["--take-over"]);
+    assert_eq!(marker(), before);
+    fs::remove_dir_all(archive.path.join("_rollups")).unwrap();
+    run(successor.command(&[]).args(["archive", "--take-over"])).succeeded();
+    assert_eq!(restore(&successor, &[], &folder)["warnings"], json!([]));
+    assert_same_answers(&history.answers(&successor.daemon(&[])), &expected);
+}
+
+#[test]
+fn a_restore_merges_with_what_the_store_and_its_archive_have() {
+    let (old, young) = (days_ago(30), days_ago(2));
+    let archived = |layout, lines: &str| {
+        let (store, archive) = (Store::standalone(layout, &[]), Folder::new());
+        store.write(LONG_RETENTION, lines);
+        run(store.command(&archive.as_archive()).arg("archive")).succeeded();
+        grow_old(&store);
+        run(store.command(&[]).arg("archive")).succeeded();
+        (store, archive)
+    };
+    let on_both_days = |lines: fn(i64) -> String| lines(old) + &lines(young);
+    let (original, _archive) =
+        archived("packed", &on_both_days(|day| format!("m v=1i {day}\nm v=2i {}\nm,host=a v=4i {day}\n", day + 1)));
+    let folder = Folder::new();
+    back_up(&original, &folder);
+    let own = on_both_days(|day| format!("m v=8i {day}\nm v=16i {}\nm,host=b v=32i {day}\n", day + HOUR));
+    for layout in ["open", "packed"] {
+        let (store, _archive) = archived(layout, &own);
+        restore(&store, &[], &folder);
+        let daemon = store.daemon(&[]);
+        let values = |step: &str| {
+            Value::from_iter(
+                daemon.query(&format!("metric=m&from=0{step}")).iter().map(|point| point.fields["v"].clone()),
+            )
+        };
+        assert_eq!(values(""), json!([1, 2, 16, 1, 2, 16, 4, 4, 32, 32]), "{layout}");
+        assert_eq!(values("&step=1d&agg=sum"), json!([19, 19, 4, 4, 32, 32]), "{layout}");
+    }
+}
+
+#[test]
+fn a_second_backup_copies_only_what_has_changed_or_was_touched() {
+    for layout in ["open", "packed"] {
+        let (store, folder) = (Store::standalone(layout, &[]), Folder::new());
+        let day = days_ago(3);
+        store.write(&[], format!("m v=1i {day}\nm v=2i {}\nm v=3i {}", day + DAY, day + 2 * DAY));
+        store.compact(&[]);
+        let first = back_up(&store, &folder);
+        assert_eq!(first["files_copied"], folder.files().len());
+        let mode = |path: &std::path::Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+        assert_eq!([mode(&folder.path), mode(&folder.files()[0])], [0o700, 0o600]);
+        assert_eq!(back_up(&store, &folder)["files_copied"], 0);
+
+        let touched = &folder.files()[0];
+        fs::write(touched, vec![0; fs::read(touched).unwrap().len()]).unwrap();
+        assert_eq!(back_up(&store, &folder)["files_copied"], 1);
+
+        store.write(&[], format!("m v=20i {}", day + DAY));
+        store.compact(&[]);
+        let changed = back_up(&store, &folder);
+        assert_eq!(changed["files"], folder.files().len());
+        assert_eq!(changed["files_copied"], first["files"].as_u64().unwrap() / 3, "{layout}");
+        let restored = Store::under_test();
+        restore(&restored, &[], &folder);
+        assert_eq!(restored.daemon(&[]).fields("m"), [1, 20, 3].map(|value| json!({"v": value})));
+    }
+}
+
+#[test]
+fn a_backup_waits_for_the_points_in_a_spool() {
+    let (store, folder, spool) = (Store::standalone("packed", &[]), Folder::new(), Folder::new());
+    let spooling = [("spool.dir", spool.path.to_str().unwrap()), ("storage.max_memory", "8MiB")];
+    let daemon = store.daemon(&spooling);
+    store.redis().call::<()>(&["SETRANGE", "ballast", "10000000", "x"]);
+    let mut written = 0;
+    eventually("a spooled point", || {
+        written += 1;
+        daemon.write(format!("m v=1i {}", days_ago(1) + written));
+        store.redis().call::<Vec<String>>(&["HVALS", "ts:daemons"]).iter().any(|entry| entry.ends_with(" 1"))
+    });
+    let mut backup = Process::spawn(store.command(&[]).arg("backup").arg(&folder.path));
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert_eq!(backup.status(), None);
+    store.delete("ballast");
+    assert!(backup.wait().success());
+    assert_eq!(restore(&Store::under_test(), &[], &folder)["points"], written);
+}
+
+#[test]
+fn a_restore_stops_at_the_memory_limit_and_goes_on_once_there_is_room() {
+    let (original, folder) = (Store::open(), Folder::new());
+    let expected = write_bulk(&original.daemon(&[]), days_ago(1), 60);
+    original.delete("ts:lease:*");
+    back_up(&original, &folder);
+    let store = Store::open();
+    let error = attempt(&store, &[("storage.max_memory", "4MiB")], "restore", &folder.path).failed();
+    assert_mentions(&error, &["storage.max_memory", "run the restore again"]);
+    restore(&store, &[], &folder);
+    assert_same_points(&store.daemon(&[]).points("bulk"), &expected);
+}
