@@ -36,7 +36,7 @@ impl Archive {
         Ok(self.0.backend.patient().head(path).await?)
     }
 
-    pub async fn remove_file(&self, folder: &str, name: &str) -> Result<(), ArchiveError> {
+    pub async fn remove_named(&self, folder: &str, name: &str) -> Result<(), ArchiveError> {
         self.0.backend.delete(&self.folder(folder).join(name)).await
     }
 

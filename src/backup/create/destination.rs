@@ -148,9 +148,9 @@ impl<'a> Destination<'a> {
         let remove = async {
             location.files.abort_uploads_in(FILES).await?;
             for name in unneeded.keys() {
-                location.files.remove_file(FILES, name).await?;
+                location.files.remove_named(FILES, name).await?;
             }
-            location.files.remove_file(ROOT, UNFINISHED).await
+            location.files.remove_named(ROOT, UNFINISHED).await
         };
         remove.await.map_err(|error| location.failed(error))?;
         Ok(unneeded.len() as u64)

@@ -60,9 +60,8 @@ pub async fn back_up(
     progress.begin("folding journals", 0);
     jobs::fold_all(store).await?;
 
-    // This lease also keeps two backups of the store from writing at once.
-    progress.begin("waiting for the archive job", 0);
-    let lease = Lease::wait_for(&connection, Work::Archive).await?;
+    progress.begin("waiting for the store's jobs", 0);
+    let lease = lease_without_deletes(&connection, archive).await?;
     let copy = async {
         let policy = store.policy();
         let archive = archive.of(&policy)?;
@@ -95,6 +94,21 @@ async fn wait_for_spools(reader: &Reader) -> Result<Vec<String>, BackupError> {
             return Err(BackupError::PointsWaiting(gaps.pending.join(" ")));
         }
         sleep(SPOOL_POLL_INTERVAL).await;
+    }
+}
+
+/// Takes the archive's lease once no delete is pending. It also keeps two backups of the store from writing at once.
+async fn lease_without_deletes<'a>(
+    connection: &'a StoreConnection,
+    archive: &CurrentArchive,
+) -> Result<Lease<'a>, BackupError> {
+    loop {
+        Box::pin(jobs::delete::finish(&connection.store, archive, &|_, _| {})).await?;
+        let lease = Lease::wait_for(connection, Work::Archive).await?;
+        if segments::pending_deletions(segments::load_all(connection).await?).is_empty() {
+            return Ok(lease);
+        }
+        lease.hold_during(async {}).await;
     }
 }
 

@@ -7,7 +7,7 @@ use super::destination::NewFile;
 use crate::backup::error::BackupError;
 use crate::codec::chunk::{self, Chunk, USUAL_MAX_CELLS};
 use crate::codec::segment::{Builder, Content, Header};
-use crate::model::time::{self, Bucket};
+use crate::model::time::Bucket;
 use crate::model::{Cell, Series};
 use crate::storage::segments::{PageCache, Segment, Union};
 use crate::storage::{Amount, StoreConnection, open};
@@ -34,10 +34,7 @@ pub async fn write(
             left = &others[done..];
         }
     }
-    let Bucket { start, width } = day;
-    let (first, last) = day.range().into_inner();
-    let since = time::now();
-    let header = Header { content: Content::Samples, start, width, first, last, since, ..newest.header.clone() };
+    let header = Header::new(Content::Samples, day, newest.header.sequence, newest.header.until);
     output.file.write(&output.builder.finish(header)).await
 }
 

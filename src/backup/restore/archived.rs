@@ -58,7 +58,7 @@ pub async fn restore(
     let copied_days = lease.hold_during(copy).await?;
     // Daemons list the archive anew when a manifest has changed.
     for partition in connection.keys.partitions() {
-        Change::announce(connection, partition).await?;
+        Change::new(connection, partition).commit().await?;
     }
     Ok(copied_days)
 }

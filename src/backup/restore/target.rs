@@ -36,11 +36,12 @@ impl Target {
         let connection = StoreConnector::new(store).connect().await?;
         connection.check_all()?;
         let archive = find_archive(current, &store.policy(), backup).await?;
+        // A pending delete would remove restored points.
+        Box::pin(jobs::delete::finish(store, current, &|_, _| {})).await?;
         jobs::fold_all(store).await?;
         let mut raw_days = BTreeSet::new();
         let mut has_data = false;
-        for partition in connection.keys.partitions() {
-            let manifest = segments::load(&connection, partition).await?;
+        for manifest in segments::load_all(&connection).await? {
             raw_days.extend(manifest.raw_days());
             has_data |= manifest.segments().next().is_some();
         }
@@ -130,11 +131,10 @@ async fn adopt_policy(connection: &StoreConnection, backup: &Backup<'_>, has_dat
     let (original, config, now) = (&backup.policy, store.config(), time::now());
     let newest = backup.began_at.saturating_add(config.clock.max_future.nanos());
     let adopt = |policy: &mut Policy| {
-        if has_data {
-            policy.keep_as_long_as(original, newest, now);
-        } else {
+        if !has_data {
             policy.adopt(original, config, now);
         }
+        policy.keep_as_long_as(original, newest, now);
     };
     meta::amend(connection, &adopt).await?;
     // By its old policy, a daemon could take restored data for expired.

@@ -13,7 +13,7 @@ use crate::codec::segment::{Content, Header};
 use crate::model::SeriesId;
 use crate::model::time::{self, Bucket};
 use crate::storage::compaction::lifetime;
-use crate::storage::segments::{self, Change, PageCache, Segment, SegmentWriter, Union};
+use crate::storage::segments::{self, Change, ClassWriters, Classifier, PageCache, Segment, Union};
 use crate::storage::{Lease, Pace, Partition, StoreConnection, Work};
 
 /// Files of one tier that are read together: a day's segments, or one file of the archive.
@@ -75,48 +75,44 @@ async fn write_segments(change: &Change<'_>, backup: &Backup<'_>, tier: &TierFil
         restored: backup.open(&cache, &tier.files).await?,
         stored: Union::open(connection, &cache, &stored, "").await?,
     };
-    let mut writers = BTreeMap::new();
+    let mut classifier = Classifier::new(change);
+    let mut by_day = BTreeMap::new();
     let mut pace = Pace::default();
     while let Some((series, columns)) = merge.next_series().await? {
         pace.yield_if_due().await;
         if connection.keys.partition_of(SeriesId::of(&series).shard()) != partition {
             continue;
         }
-        for column in columns.iter().filter(|column| column.is_in_backup() && tier.days.contains(&column.day)) {
+        let class = classifier.class_of(&series);
+        let policy = classifier.policy.of_class(class.as_ref());
+        let is_kept = |day| tier.days.contains(&day) && lifetime::keeps_tier(&policy, tier.step, day, now);
+        for column in columns.iter().filter(|column| column.is_in_backup() && is_kept(column.day)) {
             let merged = merge.merge(column).await?;
             if merged.is_new {
-                let writer = writers.entry(column.day).or_insert_with(|| SegmentWriter::new(change, Purpose::Intake));
+                let writers = by_day.entry(column.day).or_insert_with(|| ClassWriters::new(change, Purpose::Intake));
+                let writer = writers.of(class.clone());
                 merged.add_to(&mut writer.builder, &series, column);
                 writer.flush().await?;
             }
         }
     }
-    for (day, writer) in writers {
+    for (day, of_day) in by_day {
         let below = Vec::from_iter(stored.iter().filter(|segment| segment.header.day() == day));
         for segment in &below {
             change.require(segment);
         }
-        let header = header_above(connection, &below, tier.step, day);
-        let expiry = header.until;
-        writer.finish(header, expiry).await?;
+        for (class, writer) in of_day.writers {
+            let content = Content::Windows(tier.step);
+            let until = lifetime::until(&classifier.policy.of_class(class.as_ref()), content, day).unwrap_or(1);
+            writer.finish(Header { class, ..header_above(&below, content, day, until) }, until).await?;
+        }
     }
     Ok(())
 }
 
 /// The header of a segment that is newer than those `below`, but is made from no more of the store's raw points.
-fn header_above(connection: &StoreConnection, below: &[&Arc<Segment>], step: i64, day: Bucket) -> Header {
-    let content = Content::Windows(step);
-    let headers = || below.iter().map(|segment| &segment.header);
-    let by_policy = lifetime::until(&connection.store.policy(), content, day);
-    Header {
-        content,
-        start: day.start,
-        width: day.width,
-        first: day.start,
-        last: day.end() - 1,
-        sequence: headers().map(|header| header.sequence).max().unwrap_or(0),
-        level: 0,
-        since: headers().map(|header| header.since + 1).fold(time::now(), i64::max),
-        until: headers().map(|header| header.until).chain(by_policy).max().unwrap_or(0),
-    }
+fn header_above(below: &[&Arc<Segment>], content: Content, day: Bucket, until: i64) -> Header {
+    let sequence = below.iter().map(|segment| segment.header.sequence).max().unwrap_or(0);
+    let since = below.iter().map(|segment| segment.header.since + 1).fold(time::now(), i64::max);
+    Header { since, ..Header::new(content, day, sequence, until) }
 }

@@ -1,5 +1,6 @@
 //! A restored store answers as the original did.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
@@ -9,8 +10,8 @@ use super::{Folder, attempt, back_up, restore};
 use crate::archive::history::{History, LONG_RETENTION, assert_same_answers, grow_old};
 use crate::archive::{all_points, write_bulk, write_samples};
 use crate::rig::{
-    DAY, Daemon, HOUR, MINUTE, Point, Process, Store, assert_mentions, assert_same_points, days_ago, eventually,
-    recent, run,
+    DAY, Daemon, HOUR, MINUTE, Point, Process, Signal, Store, assert_mentions, assert_same_points, days_ago,
+    eventually, recent, rfc3339, run,
 };
 
 fn windows(daemon: &Daemon, metric: &str) -> Vec<Point> {
@@ -122,6 +123,63 @@ fn a_restore_merges_with_what_the_store_and_its_archive_have() {
         assert_eq!(values(""), json!([1, 2, 16, 1, 2, 16, 4, 4, 32, 32]), "{layout}");
         assert_eq!(values("&step=1d&agg=sum"), json!([19, 19, 4, 4, 32, 32]), "{layout}");
     }
+}
+
+#[test]
+fn a_restore_undoes_a_delete_and_the_next_backup_does_not() {
+    for layout in ["open", "packed"] {
+        let (store, folder) = (Store::standalone(layout, &[]), Folder::new());
+        let (old, young) = (days_ago(30), days_ago(2));
+        let mut daemon = store.daemon(&[]);
+        daemon.post("/write?on_skew=backfill", hosts("m", old) + &hosts("m", young)).is(204);
+        daemon.stop(Signal::TERM);
+        back_up(&store, &folder);
+        let answers = |store: &Store| {
+            store.compact(&[]);
+            let mut daemon = store.daemon(&[]);
+            let answers = [daemon.points("m"), windows(&daemon, "m")];
+            daemon.stop(Signal::TERM);
+            answers
+        };
+        let whole = answers(&store);
+        let range = ["--from", &rfc3339(old + 2 * HOUR), "--to", &rfc3339(young + 2 * HOUR)];
+        let delete = || run(store.command(&[]).args(["delete", "m", "--yes"]).args(range)).succeeded();
+        delete();
+        let after_delete = answers(&store);
+        assert_eq!([whole[0].len(), after_delete[0].len()], [60, 42]);
+        restore(&store, &[], &folder);
+        assert_eq!(answers(&store), whole, "{layout}");
+
+        back_up(&store, &folder);
+        delete();
+        back_up(&store, &folder);
+        let restored = Store::under_test();
+        restore(&restored, &[], &folder);
+        assert_eq!(answers(&restored), after_delete, "{layout}");
+    }
+}
+
+#[test]
+fn a_store_with_data_keeps_restored_series_by_the_rules_of_their_original() {
+    let rules = tempfile::Builder::new().suffix(".toml").tempfile().unwrap();
+    fs::write(&rules, "[[retention.rules]]\nmatch = 'billing'\nraw = '40d'\nrollups = '1h:5y'").unwrap();
+    let (original, folder) = (Store::standalone("packed", &[]), Folder::new());
+    run(original.command(&[]).args(["compact", "--config"]).arg(rules.path())).succeeded();
+    original.write(&[], hosts("billing", days_ago(3)) + &hosts("debug", days_ago(3)));
+    original.compact(&[]);
+    back_up(&original, &folder);
+    let store = Store::standalone("packed", &[]);
+    store.write(&[], format!("own v=1i {}", recent()));
+    let lifetimes = |store: &Store| {
+        let segments = store.all_segments().into_iter().filter(|segment| segment.start() == days_ago(3));
+        BTreeSet::from_iter(segments.map(|segment| (segment.content(), segment.until())))
+    };
+    restore(&store, &[], &folder);
+    assert_eq!((lifetimes(&store).len(), lifetimes(&store)), (4, lifetimes(&original)));
+    let former = store.meta()["policy"]["former"].clone();
+    restore(&store, &[], &folder);
+    assert_eq!(store.meta()["policy"]["former"], former);
+    assert_eq!(store.meta()["policy"]["retention"].get("rules"), None);
 }
 
 #[test]
