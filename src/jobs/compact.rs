@@ -40,7 +40,13 @@ pub async fn run(job: &Job, stop: &CancellationToken) {
 /// Does all that can be done to the partition's segments now.
 pub async fn finish(connection: &StoreConnection, partition: Partition, report: &mut Report) -> Result<(), StoreError> {
     let lease = Lease::wait_for(connection, Work::Compact(partition)).await?;
-    lease.hold_during(work(connection, partition, Effort::Full, report)).await
+    let all = async {
+        if connection.store.client().memory.tight_limit().is_some() {
+            work(connection, partition, Effort::Reclaiming, report).await?;
+        }
+        work(connection, partition, Effort::Full, report).await
+    };
+    lease.hold_during(all).await
 }
 
 fn usual_effort(job: &Job) -> Effort {

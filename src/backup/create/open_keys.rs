@@ -34,7 +34,8 @@ pub async fn write(
             left = &others[done..];
         }
     }
-    let header = Header::new(Content::Samples, day, newest.header.sequence, newest.header.until);
+    // The same keys give the same bytes, so a file that is copied again still matches the previous manifest.
+    let header = Header { since: newest.header.since, ..Header::new(Content::Samples, day, newest.header.sequence, 0) };
     output.file.write(&output.builder.finish(header)).await
 }
 
@@ -58,10 +59,9 @@ async fn copy_fields(
             let part = open::read(connection, series, bucket, range, &[], Amount::points(USUAL_MAX_CELLS)).await?;
             from = part.rest;
             let cells_of = |field: &str| part.columns.0.get(field).map_or(&[][..], Vec::as_slice);
-            output.builder.add_cells(series.text(), first, cells_of(first));
-            output.flush().await?;
+            output.add(series, first, encode(cells_of(first)).await).await?;
             for field in others {
-                let chunks = encode(cells_of(field));
+                let chunks = encode(cells_of(field)).await;
                 held_bytes += bytes_of(&chunks);
                 held.entry(field).or_default().extend(chunks);
             }
@@ -73,10 +73,7 @@ async fn copy_fields(
         }
     }
     for (field, chunks) in held {
-        for Encoded { first_time, chunk } in chunks {
-            output.builder.add_chunk(series.text(), field, first_time, &chunk);
-        }
-        output.flush().await?;
+        output.add(series, field, chunks).await?;
     }
     Ok(others.len())
 }
@@ -87,7 +84,10 @@ struct Output<'a, 'f> {
 }
 
 impl Output<'_, '_> {
-    async fn flush(&mut self) -> Result<(), BackupError> {
+    async fn add(&mut self, series: &Series, field: &str, chunks: Vec<Encoded>) -> Result<(), BackupError> {
+        for Encoded { first_time, chunk } in chunks {
+            self.builder.add_chunk(series.text(), field, first_time, &chunk);
+        }
         while let Some(bytes) = self.builder.take(BYTES_PER_WRITE) {
             self.file.write(&bytes).await?;
         }
@@ -100,10 +100,12 @@ struct Encoded {
     chunk: Chunk<Vec<u8>>,
 }
 
-fn encode(mut cells: &[Cell]) -> Vec<Encoded> {
+async fn encode(mut cells: &[Cell]) -> Vec<Encoded> {
     let mut chunks = Vec::new();
     while let Some(some @ [(first_time, _), ..]) = cells.split_off(..chunk::fitting(cells)) {
         chunks.push(Encoded { first_time: *first_time, chunk: chunk::encode_cells(some) });
+        // The leases are renewed by this same task.
+        tokio::task::yield_now().await;
     }
     chunks
 }

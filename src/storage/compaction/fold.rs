@@ -103,7 +103,8 @@ async fn write_segments(
     let width = change.connection.store.config().storage.bucket;
     for (kind, content) in [(RowKind::Samples, Content::Samples), (RowKind::Listing, Content::Listing)] {
         let mut sorter = Sorter::default();
-        for block in blocks.iter().filter(|block| block.kind == kind) {
+        // A block may use the names that one of the other kind has given.
+        for block in blocks {
             sorter.add(block.clone(), |_| true);
         }
         let sorted = sorter.finish(kind, &(i64::MIN..=i64::MAX));

@@ -103,6 +103,8 @@ fn a_restore_merges_with_what_the_store_and_its_archive_have() {
         run(store.command(&archive.as_archive()).arg("archive")).succeeded();
         grow_old(&store);
         run(store.command(&[]).arg("archive")).succeeded();
+        // Had the day really grown old, its keys would have expired.
+        store.delete(&format!("ts:ms:*:{}*", rfc3339(old)[..10].replace('-', "")));
         (store, archive)
     };
     let on_both_days = |lines: fn(i64) -> String| lines(old) + &lines(young);
@@ -233,11 +235,11 @@ fn a_backup_waits_for_the_points_in_a_spool() {
 #[test]
 fn a_restore_stops_at_the_memory_limit_and_goes_on_once_there_is_room() {
     let (original, folder) = (Store::open(), Folder::new());
-    let expected = write_bulk(&original.daemon(&[]), days_ago(1), 60);
+    let expected = write_bulk(&original.daemon(&[]), days_ago(1), 30);
     original.delete("ts:lease:*");
     back_up(&original, &folder);
     let store = Store::open();
-    let error = attempt(&store, &[("storage.max_memory", "4MiB")], "restore", &folder.path).failed();
+    let error = attempt(&store, &[("storage.max_memory", "3MiB")], "restore", &folder.path).failed();
     assert_mentions(&error, &["storage.max_memory", "run the restore again"]);
     restore(&store, &[], &folder);
     assert_same_points(&store.daemon(&[]).points("bulk"), &expected);
