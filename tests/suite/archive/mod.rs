@@ -1,5 +1,6 @@
 //! The archive.
 
+mod deleting;
 mod directory;
 mod expiring;
 pub mod gateway;
