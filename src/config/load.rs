@@ -13,6 +13,8 @@ use super::{Config, Given, rules};
 
 const ENVIRONMENT_PREFIX: &str = "TIDEGATE";
 
+const RULES_VARIABLE: &str = "TIDEGATE_RETENTION__RULES";
+
 type Variables = config::Map<String, String>;
 
 impl Config {
@@ -24,8 +26,7 @@ impl Config {
 
     fn from_sources(path: Option<&Path>, variables: Variables) -> Result<Self, ConfigError> {
         check_underscores(&variables)?;
-        let merged = merge(path, variables)
-            .map_err(|cause| ConfigError::File { path: path.unwrap_or(Path::new("")).into(), cause })?;
+        let merged = merge(path, variables)?;
         let is_given = |setting| merged.get::<Value>(setting).is_ok();
         let given = Given {
             raw: is_given("retention.raw"),
@@ -66,18 +67,24 @@ fn check_underscores(variables: &Variables) -> Result<(), ConfigError> {
 }
 
 /// The file's settings, overridden by those of the environment.
-fn merge(path: Option<&Path>, mut variables: Variables) -> Result<config::Config, String> {
+fn merge(path: Option<&Path>, mut variables: Variables) -> Result<config::Config, ConfigError> {
+    let in_file = |cause| ConfigError::File { path: path.unwrap_or(Path::new("")).into(), cause };
     let text = match path {
-        Some(path) => read_text_file(path).map_err(|error| error.to_string())?,
+        Some(path) => read_text_file(path).map_err(|error| in_file(error.to_string()))?,
         None => String::new(),
     };
-    let file = parse_source(&text)?;
+    let file = parse_source(&text).map_err(in_file)?;
+    // This is the one setting that is not a plain text, so its variable holds TOML.
+    let rules = variables.remove(RULES_VARIABLE).map(|rules| if rules.is_empty() { "[]".into() } else { rules });
+    let rules = rules.map(|rules| format!("retention.rules = {rules}")).unwrap_or_default();
+    let rules =
+        parse_source(&rules).map_err(|cause| ConfigError::Value { setting: "retention.rules".into(), cause })?;
     // Kubernetes sets TIDEGATE_PORT and the like for a service of that name. They are not settings.
     variables.retain(|name, _| name.contains("__"));
     let environment =
         Environment::with_prefix(ENVIRONMENT_PREFIX).prefix_separator("_").separator("__").source(Some(variables));
-    let merged = config::Config::builder().add_source(file).add_source(environment);
-    merged.build().map_err(|error| explain_syntax(&error))
+    let merged = config::Config::builder().add_source(file).add_source(rules).add_source(environment);
+    merged.build().map_err(|error| in_file(explain_syntax(&error)))
 }
 
 /// Names the setting whose value is wrong.

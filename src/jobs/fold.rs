@@ -80,9 +80,10 @@ async fn fold_due(job: &Job, connection: &StoreConnection, stop: &CancellationTo
     let activity = job.store.activity();
     let mut wait = None;
     for partition in connection.reachable_partitions() {
-        let Some(unfolded) = activity.unfolded(partition).filter(|&unfolded| due(unfolded) <= Instant::now()) else {
-            continue;
-        };
+        // Backfill can leave Redis only once it is folded.
+        let is_urgent = |unfolded: &Unfolded| unfolded.has_late_points && job.is_short_of_room();
+        let is_due = |unfolded: &Unfolded| due(*unfolded) <= Instant::now() || is_urgent(unfolded);
+        let Some(unfolded) = activity.unfolded(partition).filter(is_due) else { continue };
         let outcome = fold_unless_leased(job, connection, partition, stop).await;
         if !matches!(outcome, Ok(true)) {
             activity.note(partition, unfolded);

@@ -154,6 +154,10 @@ impl Job {
         tasks.spawn_blocking(move || Handle::current().block_on(run(&self, &stop)));
     }
 
+    fn is_short_of_room(&self) -> bool {
+        self.store.client().memory.tight_limit().is_some()
+    }
+
     fn report_failure(&self, error: &impl Display) {
         self.failures.inc();
         match self.log.allow() {

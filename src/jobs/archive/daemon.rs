@@ -25,6 +25,7 @@ use crate::storage::{Lease, StoreConnection, Work, moving, unarchived};
 
 /// A poll looks at the manifests as they were last read, and sends Redis nothing.
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
+const HURRIED_POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// How often the archive is looked after while no day is due.
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(600);
 const MAX_PAUSE: Duration = Duration::from_secs(120);
@@ -78,6 +79,7 @@ async fn copy_loop(job: &Job, current: &CurrentArchive, shared: &Shared) {
     loop {
         shared.polled.notified().await;
         let start = Instant::now();
+        let was_short_of_room = job.is_short_of_room();
         let mut report = Report::default();
         match catch_up(job, current, shared, &mut report).await {
             Ok(has_more) => shared.needs_upkeep.set(has_more),
@@ -94,7 +96,10 @@ async fn copy_loop(job: &Job, current: &CurrentArchive, shared: &Shared) {
             info!(days, values, files_written, days_moved, files_removed, "archived");
         }
         // Without a pause, late points that trickle in would have the same files rewritten all the time.
-        sleep(jittered(MAX_PAUSE.min(10 * start.elapsed()))).await;
+        // A backfill that has filled Redis waits for each round, so it gets none.
+        if !(was_short_of_room && days_moved > 0) {
+            sleep(jittered(MAX_PAUSE.min(10 * start.elapsed()))).await;
+        }
     }
 }
 
@@ -148,7 +153,7 @@ async fn poll_loop(job: &Job, shared: &Shared) {
     let mut next_idle_check = Instant::now();
     let mut last_round = Instant::now();
     loop {
-        sleep(jittered(POLL_INTERVAL)).await;
+        sleep(jittered(if job.is_short_of_room() { HURRIED_POLL_INTERVAL } else { POLL_INTERVAL })).await;
         let policy = job.store.policy();
         if policy.archive.is_none() || policy.upgrade.is_some() {
             export_backlog(job, &BTreeMap::new());
@@ -174,7 +179,7 @@ async fn poll_loop(job: &Job, shared: &Shared) {
         has_work |= !backlog.is_empty();
         // A backfill that is under way would have the same files rewritten again and again.
         let has_waited = last_round.elapsed() >= MAX_WAIT_FOR_BACKFILL;
-        has_work &= !is_backfilling(&manifests, now) || has_waited || job.store.client().memory.tight_limit().is_some();
+        has_work &= !is_backfilling(&manifests, now) || has_waited || job.is_short_of_room();
         if has_work || checked_revision != Some(policy.revision) || Instant::now() >= next_idle_check {
             checked_revision = Some(policy.revision);
             last_round = Instant::now();

@@ -86,7 +86,7 @@ fn two_daemons_move_days_to_an_unreliable_s3_and_a_query_takes_few_requests() {
     let count = AtomicUsize::new(0);
     let unreliable = Gateway::to(&server.endpoint, move |_| {
         sleep(Duration::from_millis(10));
-        let is_unlucky = count.fetch_add(1, Ordering::Relaxed) % 23 == 0;
+        let is_unlucky = count.fetch_add(1, Ordering::Relaxed).is_multiple_of(23);
         if is_unlucky || outage.load(Ordering::Relaxed) { Action::Fail } else { Action::Pass }
     });
     let settings = through(&server, &unreliable);
