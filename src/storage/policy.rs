@@ -40,6 +40,9 @@ pub struct Policy {
     pub archive: Option<ArchivePolicy>,
     /// The first Influx database or bucket that was written to.
     pub database: Option<String>,
+    /// The id of the store whose backup was last restored into this one, with nothing left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored_from: Option<String>,
     /// Set while keys of store format 1 are being converted.
     pub upgrade: Option<Upgrade>,
 }
@@ -97,6 +100,7 @@ impl Policy {
             deleted: Vec::new(),
             archive: ArchivePolicy::of(config),
             database: None,
+            restored_from: None,
             upgrade: None,
         }
     }
@@ -195,6 +199,36 @@ impl Policy {
         let rollups = Tiers::new(steps.iter().map(|&step| Tier { step, retention: 100 * YEAR }).collect());
         let retention = Retention { raw: Span::seconds(0), rollups, archive: None, rules: Vec::new() };
         self.inherit(&Self { retention, ..self.without_former() }, now);
+    }
+
+    /// For a store without data, into which a backup of `original` is restored. Unless it has been given a retention of
+    /// its own, it takes over that of `original`.
+    pub fn adopt(&mut self, original: &Self, config: &Config, now: i64) {
+        let archive = self.retention.archive;
+        if self.retention == (Retention { archive, ..Retention::of_settings(&Config::default()) }) {
+            self.retention = original.retention.clone();
+            self.former.clear();
+            if original.archive.is_none() || archive.is_some() {
+                self.retention.archive = archive;
+            }
+            self.apply(config, Authority::Extend, now);
+        }
+        self.database = original.database.clone().or(self.database.take());
+    }
+
+    /// Keeps the buckets that begin before `until` for at least as long as `original` does.
+    pub fn keep_as_long_as(&mut self, original: &Self, until: i64, now: i64) {
+        let latest = Former { until, retention: original.retention.clone() };
+        for mut former in original.former.iter().cloned().chain([latest]) {
+            if original.archive.is_none() {
+                former.retention.archive = Some(Span::seconds(0));
+            }
+            if !self.in_force_for(former.until.saturating_sub(1)).any(|own| own.covers(&former.retention)) {
+                self.former.push(former);
+                self.raised_at = Some(now);
+            }
+        }
+        self.database = self.database.take().or_else(|| original.database.clone());
     }
 
     /// Chooses the policy to go on with, when this process has worked by `self` and Redis now has `recorded`.

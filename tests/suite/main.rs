@@ -11,6 +11,7 @@ mod aggregates;
 mod archive;
 mod auth;
 mod backfill;
+mod backup;
 mod cache;
 mod calendar;
 mod cases;

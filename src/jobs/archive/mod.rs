@@ -10,7 +10,7 @@ mod upkeep;
 
 pub(super) use daemon::run;
 pub(super) use delete::erase;
-pub use owner::locate;
+pub use owner::{claim, locate};
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
