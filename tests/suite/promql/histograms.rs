@@ -169,6 +169,28 @@ fn whole_windows_give_what_the_raw_points_gave() {
 }
 
 #[test]
+fn a_backup_brings_points_and_rollups_into_either_layout() {
+    let (store, daemon) = rig::start(&[]);
+    let start = days_ago(3) - 2 * HOUR;
+    let (old, young): (Vec<_>, Vec<_>) = history(start).into_iter().partition(|sample| sample["host"] == "on");
+    write(&daemon, "", &old);
+    store.compact(&[]);
+    store.lose_raw_points();
+    write(&daemon, "", &young);
+    let expected = answers(&daemon, start, HOUR);
+
+    let folder = TempDir::new().unwrap();
+    run(store.command(&[]).arg("backup").arg(folder.path())).succeeded();
+    for layout in ["open", "packed"] {
+        let copy = Store::standalone(layout, &[]);
+        run(copy.command(&[]).arg("restore").arg(folder.path())).succeeded();
+        let reader = copy.daemon(&[]);
+        assert_eq!(reader.points("wait"), daemon.points("wait"));
+        assert_same(&answers(&reader, start, HOUR), &expected);
+    }
+}
+
+#[test]
 fn spooled_histograms_are_stored_and_a_delete_reaches_their_rollups() {
     let spool = TempDir::new().unwrap();
     let (mut store, daemon) = rig::start(&[("spool.dir", spool.path().to_str().unwrap())]);
