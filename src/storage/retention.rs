@@ -11,7 +11,7 @@ pub struct Retention {
     pub raw: Span,
     pub rollups: Tiers,
     /// Of the archive's raw points. `None` means for ever.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub archive: Option<Span>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<RetentionRule>,

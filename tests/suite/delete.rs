@@ -144,6 +144,7 @@ fn the_spool_of_a_stopped_daemon_does_not_bring_points_back() {
     let spool = [("spool.dir", folder.path().to_str().unwrap())];
     let mut daemon = store.daemon(&spool);
     let time = recent();
+    daemon.write(format!("other v=1i {time}"));
     store.redis().call::<()>(&["SAVE"]);
     store.kill();
     daemon.write(format!("m,host=a v=1i {time}\nm,host=b v=2i {time}"));

@@ -89,7 +89,7 @@ fn what_no_longer_fits_in_memory_is_counted_logged_and_told_to_queries_of_its_ra
 
     let other = store.daemon(&[]);
     eventually("another daemon to warn", || warnings(&other, "").contains("lost acknowledged points"));
-    assert_eq!(warnings(&other, "&from=-1m"), "null");
+    eventually_eq(|| warnings(&other, "&from=-1m"), "null".into());
     store.assert_only_meta_lasts();
 }
 

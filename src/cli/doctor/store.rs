@@ -4,7 +4,9 @@ use super::finding::{Finding, Status, format_span};
 use crate::admin::{Offenders, Survey};
 use crate::cli::output::{count, size};
 use crate::client::StoreError;
+use crate::config::{RetentionRule, Span};
 use crate::model::time::{self, HOUR, SECOND};
+use crate::query::for_terminal;
 use crate::storage::Policy;
 
 /// How long after it is due a rollup may wait, before the job is taken to have stopped.
@@ -110,8 +112,12 @@ fn retention(survey: &Survey, policy: &Policy) -> Finding {
 pub fn describe_retention(policy: &Policy) -> String {
     let defaults =
         format!("retention.raw = {} and retention.rollups = \"{}\"", time::spell(policy.raw()), policy.tiers());
-    let selectors = Vec::from_iter(policy.rules().iter().map(|rule| rule.selector.as_str().escape_debug().to_string()));
-    if selectors.is_empty() { defaults } else { format!("{defaults}, and the rules for {}", selectors.join(" and ")) }
+    let describe = |rule: &RetentionRule| {
+        let raw = rule.raw.map_or(policy.raw(), Span::nanos);
+        let tiers = rule.rollups.as_ref().unwrap_or(policy.tiers());
+        format!("; for {}, {} and \"{tiers}\"", for_terminal(rule.selector.as_str()), time::spell(raw))
+    };
+    defaults + &String::from_iter(policy.rules().iter().map(describe))
 }
 
 fn rollup_lag(survey: &Survey) -> Finding {
