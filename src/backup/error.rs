@@ -23,8 +23,10 @@ pub enum BackupError {
     OfAnotherStore(String),
     #[error("{0} overlaps the store's archive: choose a place outside it")]
     OverlapsArchive(String),
-    #[error("the store is empty, but its backup in {0} is not: restore that backup, or remove it")]
-    WouldEmpty(String),
+    #[error(
+        "the store has lost {date}, which its backup in {location} has: restore that backup, or choose another place"
+    )]
+    WouldLose { location: String, date: String },
     #[error("the backup would lack acknowledged points, so try again later. {0}")]
     PointsWaiting(String),
     #[error("cannot back up {what}: {cause}; run `tidegate doctor`")]

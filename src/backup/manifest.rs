@@ -1,5 +1,7 @@
 //! The list of a backup's files. No I/O.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
@@ -58,6 +60,27 @@ pub enum DecodeError {
 }
 
 impl Manifest {
+    /// The first day of the `previous` backup that this one lacks, though it has neither expired nor been deleted.
+    pub fn first_lost_day(&self, previous: &Self) -> Option<Bucket> {
+        let policy = &self.policy;
+        let deletions = || policy.deleted.iter().filter(|(deleted_at, _)| *deleted_at >= previous.began_at);
+        let is_lost = |day: &Bucket| {
+            // Nothing tells which rule the day's series had.
+            let life = if policy.has_rules() { policy.shortest_raw() } else { policy.longest_of(*day) };
+            let has_expired = day.end().saturating_add(life) <= self.began_at;
+            !has_expired && !deletions().any(|(_, deletion)| deletion.touches(&day.range()))
+        };
+        previous.days().difference(&self.days()).copied().find(is_lost)
+    }
+
+    fn days(&self) -> BTreeSet<Bucket> {
+        let days = self.files.iter().flat_map(|file| match &file.holds {
+            Holds::Samples { day } | Holds::Windows { day, .. } | Holds::Parquet { day } => std::slice::from_ref(day),
+            Holds::Rollups { days, .. } => days,
+        });
+        days.map(|day| day.0).collect()
+    }
+
     pub fn encode(&self) -> serde_json::Result<Vec<u8>> {
         let backup = serde_json::value::to_raw_value(self)?;
         let sha256 = hex(&Sha256::digest(backup.get()));

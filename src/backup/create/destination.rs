@@ -22,7 +22,8 @@ pub struct Destination<'a> {
     location: &'a Location,
     /// The files that earlier runs have left, and that have not been touched since.
     existing: BTreeMap<String, Entry>,
-    had_data: bool,
+    /// The backup that is to be replaced.
+    previous: Option<Manifest>,
     unfinished: RefCell<Manifest>,
     /// `None` while it is being saved.
     next_save: Cell<Option<Instant>>,
@@ -73,7 +74,8 @@ impl<'a> Destination<'a> {
             location.files.abort_uploads_in(folder).await.map_err(|error| location.failed(error))?;
         }
         let listed = location.list(FILES).await?.files;
-        let had_data = manifests.iter().any(|(manifest, _)| !manifest.files.is_empty());
+        let finished = manifests.iter().find(|(_, file)| file.location.filename() == Some(MANIFEST));
+        let previous = finished.map(|(manifest, _)| manifest.clone());
         let mut existing = BTreeMap::new();
         for (manifest, manifest_file) in manifests {
             let is_untouched = |entry: &Entry| {
@@ -88,7 +90,7 @@ impl<'a> Destination<'a> {
         Ok(Self {
             location,
             existing,
-            had_data,
+            previous,
             unfinished: unfinished.into(),
             next_save: Some(Instant::now()).into(),
             files_copied: Cell::default(),
@@ -138,8 +140,8 @@ impl<'a> Destination<'a> {
     /// Makes `manifest` the backup. Then removes the files that it does not list, and returns their number.
     pub async fn finish(&self, manifest: &Manifest) -> Result<u64, BackupError> {
         let location = self.location;
-        if manifest.files.is_empty() && self.had_data {
-            return Err(BackupError::WouldEmpty(location.to_string()));
+        if let Some(day) = self.previous.as_ref().and_then(|previous| manifest.first_lost_day(previous)) {
+            return Err(BackupError::WouldLose { location: location.to_string(), date: day.date().to_string() });
         }
         location.write_manifest(MANIFEST, manifest).await?;
         let needed = BTreeSet::from_iter(manifest.files.iter().map(|entry| &entry.name));

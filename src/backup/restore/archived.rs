@@ -72,7 +72,7 @@ struct ArchiveCopy<'a> {
 }
 
 impl ArchiveCopy<'_> {
-    /// Does nothing if the archive has other files of the day than the first few of `parts`.
+    /// Does nothing unless the archive's files of the day equal the first of `parts`. Such a day is merged point by point.
     async fn copy_day(&mut self, day: Bucket, parts: &[&File]) -> Result<(), BackupError> {
         let archive = &self.catalog.archive;
         let stored = archive.list_parts(day).await?;

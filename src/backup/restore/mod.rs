@@ -64,7 +64,11 @@ pub async fn restore(
             warnings.push(ARCHIVE_OF_ORIGINAL.into());
         }
         TargetArchive::None => {
-            warnings.extend(warn_of_old_days(raw.keys().copied().filter(|&day| is_past_retention(&policy, day))));
+            let loses_points = |day: &Bucket| {
+                let life = if policy.has_rules() { policy.shortest_raw() } else { policy.raw_of(*day) };
+                day.end().saturating_add(life) <= time::now()
+            };
+            warnings.extend(warn_of_old_days(raw.keys().copied().filter(loses_points)));
             let rolled_up = rolled_up_days(&backup, &policy);
             raw.retain(|day, _| !is_past_retention(&policy, *day) || !rolled_up.contains(day));
             tiers.splice(..0, archived_tiers);
@@ -79,8 +83,8 @@ pub async fn restore(
     let mut writer = PointWriter::new(&target);
     let outcome = Box::pin(restore_points(&target, &backup, &raw, &mut writer, progress)).await;
     outcome.and(writer.withdraw().await)?;
-    if writer.expired > 0 {
-        warnings.push(format!("{} points were left out, because their retention has ended.", writer.expired));
+    if let Some(cause) = &writer.first_refusal {
+        warnings.push(format!("{} points were left out. The first: {cause}.", writer.refused));
     }
     progress.begin("compacting", 0);
     let errors = Box::pin(target.settle()).await?;

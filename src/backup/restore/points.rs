@@ -17,6 +17,8 @@ use crate::storage::{Writer, Written, presence};
 
 /// Weights are in cells, as in [`Columns::weight`].
 const WEIGHT_PER_WRITE: usize = 32 * 1024;
+/// Each point of a batch has its own copy of the series' text.
+const NAME_BYTES_PER_BATCH: usize = 2 << 20;
 /// The journals are folded after this much, so that they never fill, even if no daemon is running.
 const WEIGHT_PER_FOLD: usize = 1 << 20;
 /// One chunk of each of this many fields is in memory at a time.
@@ -34,14 +36,24 @@ pub struct PointWriter<'a> {
     unwritten_weight: usize,
     unfolded_weight: usize,
     pub written: u64,
-    /// The points that the store no longer keeps in any form.
-    pub expired: u64,
+    /// The points that the store no longer keeps in any form, or that are too large for its layout.
+    pub refused: u64,
+    pub first_refusal: Option<String>,
 }
 
 impl<'a> PointWriter<'a> {
     pub fn new(target: &'a Target) -> Self {
         let writer = Writer::new(&target.store, 1, RECENT_BYTES);
-        Self { target, writer, unwritten: Vec::new(), unwritten_weight: 0, unfolded_weight: 0, written: 0, expired: 0 }
+        Self {
+            target,
+            writer,
+            unwritten: Vec::new(),
+            unwritten_weight: 0,
+            unfolded_weight: 0,
+            written: 0,
+            refused: 0,
+            first_refusal: None,
+        }
     }
 
     pub async fn add_parquet(&mut self, backup: &Backup<'_>, file: &File) -> Result<(), BackupError> {
@@ -77,8 +89,23 @@ impl<'a> PointWriter<'a> {
     }
 
     async fn add(&mut self, series: &Series, columns: &Columns) -> Result<(), BackupError> {
+        let mut times = Vec::from_iter(columns.0.values().flatten().map(|cell| cell.0));
+        times.sort_unstable();
+        times.dedup();
+        for some in times.chunks(NAME_BYTES_PER_BATCH / series.text().len().max(1)) {
+            let range = some[0]..=some[some.len() - 1];
+            let mut part = Columns::default();
+            for (field, cells) in &columns.0 {
+                let from_start = &cells[cells.partition_point(|cell| cell.0 < *range.start())..];
+                part.extend(field, from_start.iter().take_while(|cell| range.contains(&cell.0)).cloned().collect());
+            }
+            self.add_batch(series, &part).await?;
+        }
+        Ok(())
+    }
+
+    async fn add_batch(&mut self, series: &Series, columns: &Columns) -> Result<(), BackupError> {
         let batch = Batch::of_columns(series, columns).map_err(|invalid| BackupError::Refused(invalid.to_string()))?;
-        // Each point of a batch has its own copy of the series' text.
         self.unwritten_weight += columns.weight().max(batch.bytes() / Columns::CELL_BYTES);
         self.unwritten.push(batch);
         if self.unwritten_weight >= WEIGHT_PER_WRITE {
@@ -91,9 +118,10 @@ impl<'a> PointWriter<'a> {
         let batches = std::mem::take(&mut self.unwritten);
         let points = Vec::from_iter(batches.iter().flat_map(Batch::points));
         for points in points.chunks(WEIGHT_PER_WRITE / 4) {
-            let expired = self.target.with_room(async || self.write(points).await).await?;
-            self.expired += expired;
-            self.written += points.len() as u64 - expired;
+            let causes = self.target.with_room(async || self.write(points).await).await?;
+            self.refused += causes.len() as u64;
+            self.written += (points.len() - causes.len()) as u64;
+            self.first_refusal = self.first_refusal.take().or(causes.into_iter().next());
         }
         self.unfolded_weight += std::mem::take(&mut self.unwritten_weight);
         if self.unfolded_weight >= WEIGHT_PER_FOLD {
@@ -103,15 +131,17 @@ impl<'a> PointWriter<'a> {
         Ok(())
     }
 
-    /// Returns how many of the points had expired.
-    async fn write(&self, points: &[Point<'_>]) -> Result<u64, BackupError> {
+    /// Returns the cause for each point that this store can never take.
+    async fn write(&self, points: &[Point<'_>]) -> Result<Vec<String>, BackupError> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             let Written { failures, error, .. } = self.writer.write(points, None).await;
-            if let Some(failure) = failures.iter().find(|failure| failure.reason != Reason::Expired) {
+            if let Some(failure) =
+                failures.iter().find(|failure| !matches!(failure.reason, Reason::Expired | Reason::Limit))
+            {
                 return Err(BackupError::Refused(failure.cause.clone()));
             }
-            let Some(error) = error else { return Ok(failures.len() as u64) };
+            let Some(error) = error else { return Ok(failures.into_iter().map(|failure| failure.cause).collect()) };
             if error.transient_kind().is_none() || error.is_full() || Instant::now() >= deadline {
                 return Err(error.into());
             }

@@ -110,7 +110,7 @@ async fn write_segments(change: &Change<'_>, backup: &Backup<'_>, tier: &TierFil
     Ok(())
 }
 
-/// The header of a segment that is newer than those `below`, but is made from no more of the store's raw points.
+/// A header that sorts after those `below` but keeps their sequence number, so that raw points which they lack are still rolled up.
 fn header_above(below: &[&Arc<Segment>], content: Content, day: Bucket, until: i64) -> Header {
     let sequence = below.iter().map(|segment| segment.header.sequence).max().unwrap_or(0);
     let since = below.iter().map(|segment| segment.header.since + 1).fold(time::now(), i64::max);

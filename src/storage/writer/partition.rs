@@ -104,7 +104,7 @@ impl PartitionWriter {
         if points.is_empty() || destination == Destination::Nowhere {
             let expired = |(at, point): (usize, &Point)| {
                 let cause =
-                    format!("a point of {} is older than retention.raw by Redis's clock", excerpt(point.series));
+                    format!("a point of {} is past retention.raw and cannot be backfilled", excerpt(point.series));
                 Failure { point: at, reason: Reason::Expired, cause }
             };
             return Ok(points.iter().enumerate().map(expired).collect());

@@ -60,7 +60,9 @@ fn a_backup_replaces_nothing_but_its_own_store_s_and_copies_no_damage() {
     store.redis().call::<()>(&["SETRANGE", &slice, "2", "garbage"]);
     assert_mentions(&attempt(&store, &[], "backup", &folder.path).failed(), &[&slice, "doctor"]);
     store.delete("ts:v2:*");
-    assert_mentions(&attempt(&store, &[], "backup", &folder.path).failed(), &["the store is empty"]);
+    // Agents have gone on writing since.
+    store.write(&[], "new v=1i");
+    assert_mentions(&attempt(&store, &[], "backup", &folder.path).failed(), &["the store has lost"]);
     assert_eq!(manifest(), before.0);
     assert!(before.1.iter().all(|file| file.exists()));
 }
