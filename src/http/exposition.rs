@@ -5,13 +5,16 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::Response;
 
+use super::parameters::Parameters;
 use super::write::{Write, answer_whole_or_partial, count_refusal};
 use super::{Api, ApiError, Shared, body};
 use crate::ingest::Receipt;
 use crate::model::labels::ExtraLabel;
+use crate::model::time;
 use crate::protocol::grouping_key;
 use crate::protocol::prometheus_protobuf::Families;
 use crate::protocol::prometheus_text::{self, Dialect, PrometheusTextParser};
+use crate::protocol::stamped::Stamped;
 use crate::telemetry::Protocol;
 
 pub async fn import(State(api): Shared, request: Request) -> Result<Response, ApiError> {
@@ -39,11 +42,13 @@ fn grouping_labels(request: &Request) -> Result<Vec<ExtraLabel>, ApiError> {
 
 async fn store(api: &Api, request: Request, protocol: Protocol, labels: Vec<ExtraLabel>) -> Result<Receipt, ApiError> {
     let content_type = body::header(request.headers(), CONTENT_TYPE);
+    let time = Parameters::of(request.uri()).read("timestamp", |text| time::parse(text, None));
+    let time = time.inspect_err(count_refusal(api, protocol))?;
     let write = Write::read_with_labels(api, request, protocol, labels).await?;
     if content_type.starts_with("application/vnd.google.protobuf") {
         store_protobuf(api, &write, protocol).await
     } else {
-        store_text(api, &write, dialect(&content_type)).await
+        store_text(api, &write, dialect(&content_type), time).await
     }
 }
 
@@ -57,9 +62,9 @@ fn dialect(content_type: &str) -> Dialect {
     }
 }
 
-async fn store_text(api: &Api, write: &Write, dialect: Dialect) -> Result<Receipt, ApiError> {
+async fn store_text(api: &Api, write: &Write, dialect: Dialect, time: Option<i64>) -> Result<Receipt, ApiError> {
     let parser = PrometheusTextParser::new(&write.body, dialect).with_precision(write.precision);
-    let receipt = write.store(api, parser, write.body.len()).await?;
+    let receipt = write.store(api, Stamped { parser, time }, write.body.len()).await?;
     prometheus_text::visit_metadata(&write.body, |metric, metadata| write.note_metadata(api, metric, metadata));
     api.serving.metrics.exemplars_dropped.inc_by(prometheus_text::count_exemplars(&write.body) as u64);
     Ok(receipt)

@@ -17,6 +17,7 @@ pub mod relabel;
 pub mod remote_read;
 pub mod remote_write;
 pub mod rpc_status;
+pub mod stamped;
 pub mod statsd;
 #[cfg(test)]
 pub mod testing;

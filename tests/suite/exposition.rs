@@ -53,3 +53,12 @@ fn json_lines_are_imported_as_history() {
     assert_eq!(daemon.refused("json_import", "malformed"), 1);
     assert_eq!(daemon.query("metric=m&from=-40d&to=-20d&step=1h&agg=sum")[0].fields["value"], 2.0);
 }
+
+#[test]
+fn the_url_may_give_a_time_to_lines_that_have_none() {
+    let (_store, daemon) = rig::start(&[]);
+    let millis = recent() / MILLISECOND;
+    daemon.post(&format!("/api/v1/import/prometheus?timestamp={millis}"), format!("m 1\nm 2 {}\n", millis + 5)).is(204);
+    assert_eq!(daemon.times("m"), [millis * MILLISECOND, (millis + 5) * MILLISECOND]);
+    daemon.post("/api/v1/import/prometheus?timestamp=soon", "m 1").fails_with(400, &["timestamp"]);
+}

@@ -71,6 +71,8 @@ pub struct TimeReader {
     zone: Option<TimeZone>,
     machine_zone: TimeZone,
     pub assumed_utc: bool,
+    /// The file names a zone that cannot be used, so UTC is no safe guess.
+    pub has_unknown_zone: bool,
 }
 
 impl TimeReader {
@@ -81,6 +83,7 @@ impl TimeReader {
             zone,
             machine_zone: TimeZone::try_system().unwrap_or(TimeZone::UTC),
             assumed_utc: false,
+            has_unknown_zone: false,
         }
     }
 
@@ -120,6 +123,11 @@ impl TimeReader {
                 instant_in(&date::parse_zone(own_zone).map_err(unknown)?)
             }
             Some(zone) => instant_in(zone),
+            None if self.has_unknown_zone => {
+                let cause =
+                    "is in a zone that the file does not name clearly: give --timezone with a name or an offset";
+                return Err(CellError::Ambiguous(cause.into()));
+            }
             // A time without a zone is most likely in UTC or in this machine's zone. If those agree, it is no guess.
             None if instant_in(&self.machine_zone) == instant_in(&TimeZone::UTC) => {
                 self.assumed_utc = true;

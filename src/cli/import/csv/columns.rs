@@ -78,15 +78,15 @@ pub fn roles(header: &Header, time_columns: &[usize], rows: &[Row], options: &Op
         Some(Role::Undecided(text_is)) => decide_by_cells(column, text_is),
         Some(role) => role,
     };
-    // As a label, each duration would make a series of its own.
-    let has_durations = |column: usize| rows.iter().any(|row| units::is_spelled_duration(row.cell(column)));
+    // As a label, each such value would make a series of its own.
+    let has_numbers = |column: usize| rows.iter().any(|row| units::is_formatted_number(row.cell(column)));
     let is_unreadable =
-        |&column: &usize| roles[column].is_none() && has_durations(column) && role_of(column) == Role::Label;
+        |&column: &usize| roles[column].is_none() && has_numbers(column) && role_of(column) == Role::Label;
     if is_from_grafana(header)
         && let Some(column) = (0..names.len()).find(is_unreadable)
     {
         return Err(format!(
-            "column {} has durations in several units: export the data unformatted, or give --field to store text",
+            "column {} has durations or numbers in a format that cannot be read: export the data unformatted, or give --field or --label",
             excerpt(&names[column])
         ));
     }

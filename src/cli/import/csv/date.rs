@@ -106,13 +106,14 @@ fn parse_number(cell: &str, precision: Option<Unit>) -> Option<Moment> {
     time::parse(&number, precision).ok().map(Moment::Exact)
 }
 
-/// Parses `20240613` or `20240613143000`.
+/// Parses `20240613`, `202406131430` or `20240613143000`.
 fn parse_compact(number: &str) -> Option<DateTime> {
     if !number.starts_with("19") && !number.starts_with("20") {
         return None;
     }
     match number.len() {
         8 => Date::strptime("%Y%m%d", number).ok().map(DateTime::from),
+        12 => DateTime::strptime("%Y%m%d%H%M", number).ok(),
         14 => DateTime::strptime("%Y%m%d%H%M%S", number).ok(),
         _ => None,
     }

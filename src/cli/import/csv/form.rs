@@ -36,7 +36,7 @@ impl Form {
             Self::Flux
         } else if is_annotated {
             Self::InfluxWrite
-        } else if has("entity_id") && has("state") && (has("last_changed") || has("last_updated")) {
+        } else if has("entity_id") && has("state") && Self::HomeAssistant.time_names().iter().any(|name| has(name)) {
             Self::HomeAssistant
         } else if has_tags_column(names) || (is_influx1_header(names) && !has("metric") && !has("measurement")) {
             Self::Influx1
@@ -60,7 +60,7 @@ impl Form {
         match self {
             Self::Influx1 => &["time"],
             Self::Flux => &["_time"],
-            Self::HomeAssistant => &["last_changed", "last_updated"],
+            Self::HomeAssistant => &["last_changed", "last_updated", "last_updated_ts", "last_changed_ts"],
             Self::Plain | Self::InfluxWrite => &[],
         }
     }

@@ -52,7 +52,9 @@ fn split_sign(text: &str) -> (bool, &str) {
 /// Parses a boolean, or a float that has a name, such as `NaN` or `-Inf`.
 fn parse_word(cell: &str) -> Option<Value<'static>> {
     let unsigned = cell.trim_start_matches(['+', '-']);
-    if !unsigned.starts_with(|c: char| c.is_ascii_alphabetic()) {
+    if unsigned == "∞" {
+        Some(Value::Float(if cell.starts_with('-') { f64::NEG_INFINITY } else { f64::INFINITY }))
+    } else if !unsigned.starts_with(|c: char| c.is_ascii_alphabetic()) {
         None
     } else if cell.eq_ignore_ascii_case("true") {
         Some(Value::Bool(true))

@@ -12,7 +12,7 @@ use super::overwrites::Overwrites;
 use super::rows::Row;
 use super::time_columns::TimeColumns;
 use super::units::{ColumnUnit, Quantity, UnitError};
-use super::{Options, names};
+use super::{Options, date, names};
 use crate::model::time::Unit;
 use crate::model::{Batch, Invalid, Label, Refusal, SAMPLE_FIELD, SeriesId, Value, excerpt};
 
@@ -97,11 +97,11 @@ impl<'a> Table<'a> {
             roles,
             units: vec![ColumnUnit::default(); names.len()],
             metric,
+            times: time_reader(header, time_columns.as_ref(), file),
             time_columns,
             value_column: names::position(names, "_value").filter(|_| header.form != Form::Plain),
             entity_column: names::position(names, "entity_id"),
             numbers: NumberReader::new(file.delimiter, options),
-            times: time_reader(header, &in_time, file),
         };
         for row in rows.iter().filter(|row| row.cells.len() <= names.len()) {
             table.learn_from(row);
@@ -176,7 +176,7 @@ impl<'a> Table<'a> {
     fn time(&mut self, row: &Row) -> Result<Option<i64>, CellError> {
         let Some(columns) = &self.time_columns else { return Ok(None) };
         let text = columns.text(row).map_err(|cause| CellError::Ambiguous(cause.into()))?;
-        self.times.read(&text, columns.zone(row)).map(Some)
+        self.times.read(&text, &columns.zone(row)).map(Some)
     }
 
     fn read_cell<'r>(&mut self, row: &'r Row, column: usize, parts: &mut Parts<'r>) -> Result<(), CellError>
@@ -308,18 +308,29 @@ impl<'a> Table<'a> {
     }
 }
 
-fn time_reader(header: &Header, time_columns: &[usize], file: FileSettings) -> TimeReader {
+fn time_reader(header: &Header, columns: Option<&TimeColumns>, file: FileSettings) -> TimeReader {
     let annotated_order = match header.time.and_then(|time| header.annotations.data_type(time)) {
         Some(DataType::Time(order)) => *order,
         _ => None,
     };
-    let is_utc = matches!(header.form, Form::Flux | Form::InfluxWrite)
-        || time_columns.iter().any(|&column| names::mentions_utc(&header.names[column]));
-    let zone = file.options.timezone.clone().or(header.annotations.zone.clone()).or(is_utc.then_some(TimeZone::UTC));
-    TimeReader::new(file.precision, file.options.date_order.or(annotated_order), zone)
+    let named =
+        columns.iter().flat_map(|columns| columns.columns()).find_map(|column| names::zone_in(&header.names[column]));
+    // An abbreviation such as `CST` stands for several zones, and may or may not follow summer time.
+    let is_abbreviation = |zone: &str| zone != "UTC" && zone.bytes().all(|byte| byte.is_ascii_uppercase());
+    let of_name = named.filter(|zone| !is_abbreviation(zone)).and_then(|zone| date::parse_zone(zone).ok());
+    let of_form = matches!(header.form, Form::Flux | Form::InfluxWrite).then_some(TimeZone::UTC);
+    let zone = file.options.timezone.clone().or(header.annotations.zone.clone()).or(of_name).or(of_form);
+    let mut reader = TimeReader::new(file.precision, file.options.date_order.or(annotated_order), zone);
+    reader.has_unknown_zone = named.is_some() || columns.is_some_and(|columns| columns.has_unknown_zone);
+    reader
 }
 
-/// Among text, something like `192.168.100.200` or `01067` is a name, and no number.
+/// Among text, something like `192.168.100.200` or `01067` is a name, and no number. Nor is `(18)` or `5%`.
 fn mixed_readings(cell: &str) -> Readings {
-    if cell.matches('.').count() > 1 || columns::is_code(cell) { [None, None] } else { number::readings(cell) }
+    let is_formatted = cell.contains(['(', '%', '$', '€', '£', '¥']);
+    if is_formatted || cell.matches('.').count() > 1 || columns::is_code(cell) {
+        [None, None]
+    } else {
+        number::readings(cell)
+    }
 }

@@ -320,3 +320,46 @@ proptest! {
         prop_assert!(points.len() == summary.accepted && summary.errors.iter().all(|error| !error.cause.contains(char::is_control)));
     }
 }
+
+#[test]
+fn the_zone_and_the_time_of_day_are_found_however_they_are_given() {
+    let clean = read("time,v\n2024-06-13T09:00:00Z,1").clean();
+    for text in [
+        "Time (UTC+01:00),v\n2024-06-13 10:00,1",
+        "Time (GMT-1),v\n2024-06-13 08:00,1",
+        "Time [Europe/Oslo],v\n2024-06-13 11:00,1",
+        "Date,Time,UTC offset,v\n2024-06-13,04:00,-5,1",
+        "Date,Time,Timezone,v\n2024-06-13,10:00,1,1",
+        "Date (UTC),Start,End,v\n2024-06-13,09:00,09:30,1",
+        "time_utc,v\n202406130900,1",
+    ] {
+        assert_eq!(with("", text).clean(), clean, "{text}");
+    }
+    assert_eq!(read("Year,DOY,HHMM,v\n2024,165,15,1").clean(), read("time,v\n2024-06-13 00:15,1").clean());
+    assert_eq!(read("Date,Hour,Min,Maximum\n2024-06-13,9,5,7").clean()[0].time, clean[0].time);
+}
+
+#[test]
+fn a_time_that_could_be_misread_stops_the_import() {
+    assert_stops("", "Time (EST),v\n2024-06-13 10:00,1", &["--timezone"]);
+    assert_stops("", "datetime,Timezone,v\n2024-06-13 10:00,PST,1", &["--timezone"]);
+    assert_stops("--timezone UTC", "Date,Slot,v\n2024-06-13,10:00,1", &["Slot", "--time-column"]);
+    assert_stops("--timezone UTC", "Date,Time,v\n2024-06-13,10.30,1", &["10:30"]);
+    assert_stops("--timezone UTC", "Year,DOY,Hour,v\n2024,165,0,1\n2024,165,0.5,1", &["Hour", "colon"]);
+    assert_stops("--timezone UTC", "Date,Hour,Min,Avg\n2024-06-13,10,5,6", &["minimum"]);
+}
+
+#[test]
+fn formatted_values_become_neither_labels_nor_other_numbers() {
+    let panel = |cells: &[&str]| {
+        let row = |(second, cell): (usize, &&str)| format!("\n2024-06-13 10:00:0{second},1,{cell}");
+        String::from(r#""Time","cpu","v""#) + &String::from_iter(cells.iter().enumerate().map(row))
+    };
+    for cell in ["00:01:05", "12kr", "R$12", "0x1F"] {
+        assert_stops("--timezone UTC", &panel(&[cell]), &["unformatted"]);
+    }
+    assert_stops("--timezone UTC", &panel(&["0", "293 K"]), &["--unit"]);
+    assert_eq!(read(panel(&["1", "-∞"])).clean()[1].fields["v"], Value::Float(f64::NEG_INFINITY));
+    let flux = with_only("", "_time,_measurement,_field,_value\n2024-06-13T10:00:00Z,m,v,(18)").clean();
+    assert_eq!(flux[0].fields["v"], Value::Str("(18)".into()));
+}

@@ -16,11 +16,29 @@ const YEAR: &[&str] = &["year", "yr", "yyyy", "yy"];
 const MONTH: &[&str] = &["month", "mon", "mo", "mm"];
 const DAY: &[&str] = &["dayofmonth", "day", "dy", "dd", "date"];
 const DAY_OF_YEAR: &[&str] = &["dayofyear", "doy", "yday", "julianday"];
-const CLOCK: &[&str] = &["time", "timeofday", "localtime", "starttime", "hhmm", "hour", "hr", "hh", "hourending"];
+const CLOCK: &[&str] = &[
+    "time",
+    "timeofday",
+    "localtime",
+    "starttime",
+    "start",
+    "from",
+    "hhmm",
+    "hour",
+    "hr",
+    "hh",
+    "hourending",
+    "he",
+    "heure",
+    "hora",
+    "uhrzeit",
+];
+/// The end of an interval whose start is the time.
+const END: &[&str] = &["endtime", "end", "to"];
 const MINUTE: &[&str] = &["minute", "min", "mi", "mn", "mm"];
 const SECOND: &[&str] = &["second", "sec", "ss"];
 const MILLISECOND: &[&str] = &["millisecond", "msec"];
-const ZONE: &[&str] = &["timezone", "tz", "offset"];
+const ZONE: &[&str] = &["timezone", "tz", "tzcd", "offset"];
 const HALF_OF_DAY: &[&str] = &["ampm"];
 /// What a spreadsheet or a data frame may put after a date.
 const MIDNIGHTS: [&str; 4] = [" 00:00:00", "T00:00:00", " 00:00", " 0:00"];
@@ -39,6 +57,8 @@ pub struct TimeColumns {
     date: DateColumns,
     clock: Option<Clock>,
     zone: Option<usize>,
+    /// A column names the rows' zones in a way that cannot be used, such as `PST`.
+    pub has_unknown_zone: bool,
 }
 
 #[derive(Debug)]
@@ -69,6 +89,8 @@ struct Clock {
     second: Option<usize>,
     millisecond: Option<usize>,
     half_of_day: Option<usize>,
+    /// It is left out, because as a label it would make a series of each interval.
+    end: Option<usize>,
     first_hour: Option<FirstHour>,
 }
 
@@ -87,12 +109,16 @@ impl TimeColumns {
         };
         let is_stated = |column| options.named_columns().any(|(_, name)| names::position(names, name) == Some(column));
         let zone = names::find(names, ZONE).filter(|&zone| !is_stated(zone));
-        columns.zone = zone.filter(|&zone| rows.iter().any(|row| is_zone(row.cell(zone)) && lacks_zone(row)));
+        let Some(zone) = zone else { return Ok(columns) };
+        let is_surely_zone = names::simplified(&names[zone]) != "offset" || names::mentions_utc(&names[zone]);
+        let is_zone = |cell: &str| (is_surely_zone || !is_reading(cell)) && date::parse_zone(&zone_of(cell)).is_ok();
+        columns.zone = rows.iter().any(|row| is_zone(row.cell(zone)) && lacks_zone(row)).then_some(zone);
+        columns.has_unknown_zone = is_surely_zone && rows.iter().any(|row| !row.cell(zone).is_empty());
         Ok(columns)
     }
 
     fn find_date_and_clock(names: &[String], time: usize, rows: &[Row], options: &Options) -> Result<Self, String> {
-        let alone = Self { date: DateColumns::One(time), clock: None, zone: None };
+        let alone = Self { date: DateColumns::One(time), clock: None, zone: None, has_unknown_zone: false };
         let mostly = |column: usize, holds: fn(&str) -> bool| {
             let cells = || rows.iter().map(|row| row.cell(column)).filter(|cell| !cell.is_empty());
             2 * cells().filter(|cell| holds(cell)).count() > cells().count()
@@ -120,25 +146,46 @@ impl TimeColumns {
             Some(time)
         } else if date.columns().contains(&time) {
             CLOCK.iter().filter_map(|name| names::find(names, &[name])).find(is_clock)
+        } else if is_named_clock && rows.iter().any(|row| is_dotted_hour(row.cell(time))) {
+            None
         } else {
             return Ok(alone);
         };
+        let has_dotted_hours = |&column: &usize| rows.iter().any(|row| is_dotted_hour(row.cell(column)));
+        if let Some(column) =
+            names::find(names, CLOCK).filter(|column| !taken.contains(column)).filter(has_dotted_hours)
+        {
+            let name = excerpt(&names[column]);
+            return Err(format!(
+                "in column {name}, 10.30 could be 10:30 or 10:18: write its times with a colon, or give --field"
+            ));
+        }
+        let could_be_clock = |column: &usize| is_clock(column) && mostly(*column, |cell| cell.contains(':'));
+        if hour.is_none()
+            && options.time_column.is_none()
+            && let Some(column) = (0..names.len()).find(could_be_clock)
+        {
+            let name = excerpt(&names[column]);
+            return Err(format!(
+                "column {name} may be the time of day: name it with --time-column, or else with --field"
+            ));
+        }
         let clock = hour.map(|hour| Clock::new(names, hour, &taken, rows, options)).transpose()?;
-        Ok(Self { date, clock, zone: None })
+        Ok(Self { date, clock, ..alone })
     }
 
     pub fn columns(&self) -> Vec<usize> {
         let mut columns = self.date.columns();
         columns.extend(self.zone);
-        if let Some(Clock { hour, minute, second, millisecond, half_of_day, .. }) = self.clock {
-            columns.extend([Some(hour), minute, second, millisecond, half_of_day].into_iter().flatten());
+        if let Some(Clock { hour, minute, second, millisecond, half_of_day, end, .. }) = self.clock {
+            columns.extend([Some(hour), minute, second, millisecond, half_of_day, end].into_iter().flatten());
         }
         columns
     }
 
     /// The row's own time zone. It is empty if the row has none.
-    pub fn zone<'r>(&self, row: &'r Row) -> &'r str {
-        self.zone.map_or("", |zone| row.cell(zone))
+    pub fn zone<'r>(&self, row: &'r Row) -> Cow<'r, str> {
+        zone_of(self.zone.map_or("", |zone| row.cell(zone)))
     }
 
     /// A row's time as one text. The error says why it could be two times.
@@ -194,7 +241,8 @@ impl Clock {
         let has_spans = has_spans(rows.iter().map(|row| row.cell(hour)));
         let all_cells = || rows.iter().map(|row| clock_cell(row.cell(hour), has_spans));
         let cells = || all_cells().filter(|cell| is_digits(cell));
-        let longest = cells().map(str::len).max().unwrap_or(0);
+        let named_digits = if names::simplified(&names[hour]) == "hhmm" { 4 } else { 0 };
+        let longest = cells().map(|cell| cell.len().max(named_digits)).max().unwrap_or(0);
         let packed_digits = (longest > 2).then_some(longest.next_multiple_of(2));
         let has_sixty = |cell: &str| cell.bytes().rev().skip(1).step_by(2).any(|tens| tens >= b'6');
         if packed_digits.is_some() && cells().any(has_sixty) {
@@ -205,7 +253,7 @@ impl Clock {
         }
 
         // Beside a maximum, `min` is the minimum.
-        let has_maximum = names::find(names, &["max"]).is_some();
+        let has_maximum = names::find(names, &["max", "maximum"]).is_some();
         let find = |wanted: &[&str]| {
             let is_named = |column: &usize| {
                 let name = names::simplified(&names[*column]);
@@ -215,14 +263,19 @@ impl Clock {
         };
         let has_only_hours = (1..=2).contains(&longest);
         let minute = find(MINUTE).filter(|_| has_only_hours);
+        let has_average = names::find(names, &["avg", "mean", "average"]).is_some();
+        if has_average && minute.is_some_and(|minute| names::simplified(&names[minute]) == "min") {
+            return Err("column min could be the minute or a minimum: rename it to minute, or give --field".into());
+        }
         let ends_after =
             |parts| all_cells().all(|cell| cell.split(':').count() == parts && cell.split(':').all(is_digits));
         let second = find(SECOND).filter(|_| minute.is_some() || ends_after(2));
         let millisecond = find(MILLISECOND).filter(|_| second.is_some() || ends_after(3));
         let half_of_day = find(HALF_OF_DAY);
+        let end = find(END).filter(|&end| rows.iter().any(|row| row.cell(end).contains(':')));
         let has_zero = cells().any(|cell| cell.parse() == Ok(0));
         let first_hour = options.first_hour.or(has_zero.then_some(FirstHour::Zero));
-        Ok(Self { hour, packed_digits, has_spans, minute, second, millisecond, half_of_day, first_hour })
+        Ok(Self { hour, packed_digits, has_spans, minute, second, millisecond, half_of_day, end, first_hour })
     }
 
     fn text(&self, row: &Row) -> Result<String, &'static str> {
@@ -300,9 +353,22 @@ fn without_midnight(date: &str) -> &str {
 }
 
 /// A plain number such as `-1200` in a column named `offset` is more likely a reading.
-fn is_zone(cell: &str) -> bool {
-    let is_reading = cell.parse::<f64>().is_ok() && !cell.starts_with('+') && !cell.starts_with("-0");
-    !is_reading && date::parse_zone(cell).is_ok()
+fn is_reading(cell: &str) -> bool {
+    cell.parse::<f64>().is_ok() && !cell.starts_with('+') && !cell.starts_with("-0")
+}
+
+/// Gives an offset in whole hours its sign.
+fn zone_of(cell: &str) -> Cow<'_, str> {
+    match whole(cell).parse::<u8>() {
+        Ok(hours @ 0..=14) => format!("+{hours}").into(),
+        _ => cell.into(),
+    }
+}
+
+/// Whether a cell is like `10.30` or `0.5`.
+fn is_dotted_hour(cell: &str) -> bool {
+    let is_short = |part: &str| is_digits(part) && part.len() <= 2;
+    whole(cell).split_once('.').is_some_and(|(hour, rest)| is_short(hour) && is_short(rest))
 }
 
 /// Whether a cell looks like a date without a time. As a number, that is `20240613` or a spreadsheet's day.

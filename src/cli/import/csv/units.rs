@@ -32,7 +32,7 @@ const PREFIXES: [(&str, f64); 18] = [
 const TAKE_PREFIXES: &str = "s B b B/s b/s Bps bps p/s req/s ops/s io/s W Wh VA var V A Ah Hz J g m L l Pa bar Ω";
 const TAKE_NO_PREFIX: &str = "° °C °F ℃ %H %RH rpm ppm ppb dB dBm lux lx psi mph km/h m/s µg/m³ m³";
 /// In seconds. Each may also be in the plural.
-const DURATIONS: [(&str, f64); 8] = [
+const DURATIONS: [(&str, f64); 9] = [
     ("sec", 1.0),
     ("second", 1.0),
     ("min", 60.0),
@@ -41,6 +41,7 @@ const DURATIONS: [(&str, f64); 8] = [
     ("hour", 3600.0),
     ("day", 86_400.0),
     ("week", 604_800.0),
+    ("year", 31_556_900.0),
 ];
 /// How Grafana shortens a plain count, and how it shortens a rate or a sum of money.
 const COUNT_WORDS: [(&str, f64); 4] = [("Mil", 1e6), ("Bil", 1e9), ("Tri", 1e12), ("Quadr", 1e15)];
@@ -49,6 +50,12 @@ const COUNT_LETTERS: [(&str, f64); 4] = [("K", 1e3), ("M", 1e6), ("B", 1e9), ("T
 /// Its groups are the number, the space after it, and the unit.
 static QUANTITY: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"^([^\pL]*?[0-9](?:[eE][+-]?[0-9]+)?)(\s*)([\pL°%℃].{0,23})$").ok());
+
+static FORMATTED: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let [clock, prefixed, suffixed] =
+        [r"[0-9]+:[0-9]{2}:[0-9]{2}", r"([A-Z]{1,2}\$|CHF|0x)[0-9A-F.,]+", r"[0-9]+([.,][0-9]+)? ?[^0-9.:-]{2,}"];
+    Regex::new(&format!("^-?({clock}|{prefixed}|{suffixed})$")).ok()
+});
 
 #[derive(Clone, Copy, Debug)]
 pub struct Quantity<'a> {
@@ -84,12 +91,16 @@ impl<'a> Quantity<'a> {
 }
 
 /// Whether a cell is one of Grafana's durations in several parts, such as `1 day 02:00:00` or `5 minutes, 3 seconds`.
-pub fn is_spelled_duration(cell: &str) -> bool {
+fn is_spelled_duration(cell: &str) -> bool {
     let mut words = cell.split([' ', ',']).filter(|word| !word.is_empty());
     let starts_with_count = words.next().is_some_and(|word| word.parse::<f64>().is_ok());
-    let is_time =
-        |unit: &str| ratio(unit, "s").is_some() || ["d", "month", "year"].contains(&unit.trim_end_matches('s'));
+    let is_time = |unit: &str| ratio(unit, "s").is_some() || ["d", "month"].contains(&unit.trim_end_matches('s'));
     starts_with_count && words.next().is_some_and(is_time) && words.next().is_some()
+}
+
+/// Whether a cell is a number that Grafana has formatted, such as `00:01:05`, `R$12` or `12kr`.
+pub fn is_formatted_number(cell: &str) -> bool {
+    is_spelled_duration(cell) || FORMATTED.as_ref().is_some_and(|formatted| formatted.is_match(cell))
 }
 
 fn lookup(table: &[(&str, f64)], name: &str) -> Option<f64> {
@@ -137,7 +148,8 @@ pub struct ColumnUnit {
 
 impl ColumnUnit {
     pub fn learn(&mut self, quantity: Quantity) {
-        self.has_counts |= quantity.unit.is_empty();
+        // Grafana writes zero without a unit in any column.
+        self.has_counts |= quantity.unit.is_empty() && quantity.number.parse() != Ok(0.0);
     }
 
     pub fn name(&self) -> Option<&str> {
