@@ -6,6 +6,7 @@ pub mod ast;
 pub mod buckets;
 pub mod duration;
 mod error;
+mod float;
 pub mod functions;
 mod labels;
 pub mod native;
@@ -21,7 +22,8 @@ mod tests;
 mod value_type;
 
 pub use error::Position;
+pub use float::Float;
 pub use labels::LabelSet;
 pub use parser::{parse, parse_selector};
-pub use print::{Float, pretty};
+pub use print::pretty;
 pub use series_selector::SeriesSelector;

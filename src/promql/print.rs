@@ -4,12 +4,10 @@ use std::fmt::{self, Display, Write};
 
 use super::ast::{Aggregation, At, Binary, Expr, LabelFilter, Node, Selector, Shift, Subquery};
 use super::duration;
+use super::float::Float;
 use crate::model::Matcher;
 
 const MAX_LINE_BYTES: usize = 100;
-
-/// A number as Prometheus writes it, with no exponent.
-pub struct Float(pub f64);
 
 /// A string in quotes, with Go's escapes.
 pub(super) struct Quoted<'a>(pub &'a str);
@@ -136,16 +134,6 @@ impl Display for Shift {
             None => {}
         }
         self.offset.iter().try_for_each(|offset| write!(out, " offset {offset}"))
-    }
-}
-
-impl Display for Float {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self.0 {
-            f64::INFINITY => out.write_str("+Inf"),
-            f64::NEG_INFINITY => out.write_str("-Inf"),
-            number => write!(out, "{number}"),
-        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use crate::model::Histogram;
-use crate::promql::print::Float;
+use crate::promql::float::Float;
 
 /// Such as `{count:3, sum:4.5, (0.5,1]:1, (1,2]:2}`.
 pub struct HistogramText<'a>(pub &'a Histogram);

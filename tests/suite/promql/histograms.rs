@@ -5,7 +5,9 @@ use tempfile::TempDir;
 
 use super::{assert_rows, data, instant, past_hour, range, rows};
 use crate::delete::delete;
-use crate::rig::{self, DAY, Daemon, HOUR, MILLISECOND, MINUTE, SECOND, Store, assert_mentions, days_ago, run};
+use crate::rig::{
+    self, DAY, Daemon, HOUR, MILLISECOND, MINUTE, SECOND, Store, assert_mentions, days_ago, eventually, run,
+};
 
 const INTERVAL: i64 = 15 * SECOND;
 const LENGTH: i64 = 3 * HOUR;
@@ -202,6 +204,11 @@ fn spooled_histograms_are_stored_and_a_delete_reaches_their_rollups() {
     daemon.drain();
     store.compact(&[]);
 
+    // The daemon takes a moment to tell the store that its spool is empty.
+    let other = store.daemon(&[]);
+    eventually("an answer without warnings", || {
+        other.get("/v1/query?metric=wait&from=-4d").json()["warnings"].is_null()
+    });
     delete(&store, "wait", start + 2 * INTERVAL, start + 3 * INTERVAL);
     store.lose_raw_points();
     assert_rows(&daemon, "histogram_count(sum_over_time(wait[1h]))", start + HOUR, &["{host=a} 26"]);
