@@ -324,6 +324,8 @@ impl<P: Parser> Admission<'_, P> {
         let outcome = outcome.unwrap_or_else(|_| Err(too_slow()));
         let refusals = outcome.map_err(|cause| Abort { reason: Reason::Unavailable, cause })?;
         self.receipt.accepted -= refusals.len();
+        // A refusal does not say whether its point was a histogram.
+        self.receipt.histograms = self.receipt.histograms.min(self.receipt.accepted + self.receipt.dropped);
         for refusal in refusals {
             self.list(refusal);
         }

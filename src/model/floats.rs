@@ -20,7 +20,7 @@ pub struct Floats {
     values: Vec<f64>,
     /// False only if the times are known to be strictly rising, which spares checking them.
     may_be_unsorted: bool,
-    /// In the order of their adding. Of those with one time, the last counts, and only if its NaN is still there.
+    /// In the order they were added. Each has a placeholder NaN in `values`, and is dropped if a later value replaces that.
     histograms: Vec<TimedHistogram>,
     charge: Charge,
 }
@@ -83,7 +83,7 @@ impl Floats {
         self.attach_histogram(time, histogram)
     }
 
-    /// Adds only the histogram. Either [`float_of`] it has been added, or there are no duplicates left to remove.
+    /// Adds a histogram without its placeholder NaN. Add that first, unless no duplicates are left to remove.
     pub fn attach_histogram(&mut self, time: i64, histogram: Arc<Histogram>) -> Result<(), OverBudget> {
         self.charge.grow(2 * size_of::<TimedHistogram>() + histogram.bytes())?;
         self.histograms.push((time, histogram));

@@ -49,4 +49,4 @@ pub use shard_set::ShardSet;
 pub use summary::{Aggregate, LeftOut, Summary};
 pub use team::Team;
 pub use value::Value;
-pub use windows::{Window, Windows, add_cells, add_summaries, extend_windows, update_field};
+pub use windows::{Window, Windows, add_cells, add_summaries, extend_windows, update_field, weight_of_window};

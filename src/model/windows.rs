@@ -97,6 +97,11 @@ impl Windows {
         self.0.values().map(Vec::len).sum()
     }
 
+    /// Like [`Self::count`], but a window with histograms counts as several.
+    pub fn weight(&self) -> usize {
+        self.all().map(weight_of_window).sum()
+    }
+
     pub fn longest(&self) -> usize {
         self.0.values().map(Vec::len).max().unwrap_or(0)
     }
@@ -149,6 +154,11 @@ pub fn update_field(windows: &mut Vec<Window>, candidates: Vec<Window>) -> Vec<W
     }
     windows.sort_by_key(|window| window.0);
     accepted
+}
+
+/// Its size, as a multiple of that of a window of numbers.
+pub fn weight_of_window((_, summary): &Window) -> usize {
+    1 + summary.heap_bytes() / size_of::<Window>()
 }
 
 /// Adds to each window those of the sorted `cells` that lie before its first value or after its last. It cannot have

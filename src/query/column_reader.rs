@@ -30,10 +30,12 @@ pub struct Need {
     pub alignment: i64,
     /// The longest window that may stand in for raw values although it changes the answer. It is 0 if none may.
     pub tolerance: i64,
+    /// The length of each range. It is 0 if only their ends count.
+    pub width: i64,
 }
 
 impl Need {
-    pub const EVERY_SAMPLE: Self = Self { function: RangeFunction::Last, alignment: 1, tolerance: 0 };
+    pub const EVERY_SAMPLE: Self = Self { function: RangeFunction::Last, alignment: 1, tolerance: 0, width: 0 };
 
     /// Only a large query gives up exact answers for speed.
     pub fn for_columns(self, columns: &[Column]) -> Self {
@@ -134,18 +136,50 @@ impl Reading<'_> {
         for (index, &step) in steps.iter().enumerate().rev() {
             let is_aligned = alignment % step == 0;
             let is_finest = index == 0;
-            if !is_aligned && !is_finest {
+            if !is_aligned && !is_finest && !self.must_be_coarse(step) {
                 continue;
             }
             // Samples that a tier has kept must not outlast the retention of raw points.
-            if has_raw_points && self.scan.read_kept_samples(&self.column, step, day, &mut self.samples.floats).await? {
+            if has_raw_points
+                && !self.must_be_coarse(step)
+                && self.scan.read_kept_samples(&self.column, step, day, &mut self.samples.floats).await?
+            {
                 return Ok(true);
             }
-            let is_tolerated = is_finest && step <= self.need.tolerance;
+            let is_tolerated = (is_finest && step <= self.need.tolerance) || self.must_be_coarse(step);
             if !is_aligned && !is_tolerated {
                 break;
             }
             let (_, windows) = self.windows(step, day).await?;
+            if is_tolerated || windows.all().all(|window| self.need.is_met_by(window)) {
+                windows.all().try_for_each(|window| self.add_window(window, step))?;
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether windows of `step` are to be taken even if they change the answer. Months of finer histograms would not
+    /// fit in a query's memory.
+    fn must_be_coarse(&self, step: i64) -> bool {
+        step <= self.need.tolerance.min(self.need.width) && !self.samples.floats.histograms().is_empty()
+    }
+
+    /// Adds the coarsest tier that will do, if the day has no raw points. Returns false if only the `finest` will.
+    async fn add_coarser_tier(&mut self, day: Bucket, finest: i64) -> Result<bool, QueryError> {
+        let tiers = self.scan.tiers_of(day);
+        for step in tiers.all().iter().rev().map(|tier| tier.step).filter(|&step| step > finest) {
+            let is_tolerated = self.must_be_coarse(step);
+            let may_do = is_tolerated || self.need.alignment % step == 0;
+            if !may_do || !self.scan.has_windows(self.column.series, step, day).await? {
+                continue;
+            }
+            let (range, windows) = self.windows(step, day).await?;
+            let mut raw = Floats::new(self.budget);
+            self.scan.read_floats(&ColumnRange { range, ..self.column }, day, &mut raw).await?;
+            if !raw.is_empty() {
+                break;
+            }
             if is_tolerated || windows.all().all(|window| self.need.is_met_by(window)) {
                 windows.all().try_for_each(|window| self.add_window(window, step))?;
                 return Ok(true);
@@ -167,6 +201,9 @@ impl Reading<'_> {
         let Some(step) = self.finest_stored_step(day).await? else {
             return self.scan.read_floats(&self.column, day, &mut self.samples.floats).await;
         };
+        if self.add_coarser_tier(day, step).await? {
+            return Ok(());
+        }
         let (range, windows) = self.windows(step, day).await?;
         let mut raw = Floats::new(self.budget);
         self.scan.read_floats(&ColumnRange { range, ..self.column }, day, &mut raw).await?;

@@ -53,7 +53,7 @@ impl WindowLimit {
     /// Whether a read that began at `start`, and has made `windows`, should stop at `boundary`. Every read must get
     /// past at least one boundary, or the next would begin at `start` again.
     pub fn should_stop(self, windows: &Windows, start: i64, boundary: i64) -> bool {
-        boundary > start && (windows.longest() > self.per_field || windows.count() > self.total)
+        boundary > start && (windows.longest() > self.per_field || windows.weight() > self.total)
     }
 
     /// Where to cut `columns` if they would make too many windows of `step`.

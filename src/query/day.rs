@@ -223,7 +223,8 @@ impl<'a> Day<'a> {
             return;
         }
         let is_still_whole = |field: &str| {
-            let is_counted = windows.get(field, start).is_some_and(|summary| summary.count > 0);
+            let is_counted =
+                windows.get(field, start).is_some_and(|summary| summary.count + summary.histogram_count() > 0);
             is_counted && recomputed.get(field, start).is_none()
         };
         let whole_fields: Vec<String> = windows.0.keys().filter(|field| is_still_whole(field)).cloned().collect();

@@ -11,8 +11,9 @@ const MAX_TOTAL_BUCKETS: usize = 4 * NATIVE_BUCKETS;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct HistogramSummary {
-    /// Up to [`Self::MAX_LEADING`] samples before the run, which PromQL must see on their own. One that is exactly on a
-    /// window's start belongs to the range that ends there. One that a reset follows must not coarsen a rate's buckets.
+    /// Up to [`Self::MAX_LEADING`] samples at the window's start that are kept whole. A sample exactly on the boundary
+    /// belongs to the previous range. `rate` ignores a first sample just before a reset, so that must not lower the
+    /// schema of the total.
     pub leading: Vec<TimedHistogram>,
     pub run: HistogramRun,
 }

@@ -226,6 +226,7 @@ impl Reducer {
             function: self.function,
             alignment: if self.function.needs_only_totals() { alignment } else { 1 },
             tolerance: between_ends.max(counted_width).saturating_mul(MILLISECOND),
+            width: counted_width.saturating_mul(MILLISECOND),
         }
     }
 

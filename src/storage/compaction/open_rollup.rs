@@ -11,7 +11,7 @@ use super::tiers::{Fresh, TierWriters};
 use crate::client::{Fence, StoreError};
 use crate::codec::block::RowKind;
 use crate::model::time::{self, HOUR};
-use crate::model::{Batch, Columns, Series, Value, Window, add_cells};
+use crate::model::{Batch, Columns, Series, Value, Window, add_cells, weight_of_window};
 use crate::storage::connection::StoreConnection;
 use crate::storage::journal::Appender;
 use crate::storage::open;
@@ -135,9 +135,7 @@ async fn summarize(
 
 /// Drops fields until the windows fit, but keeps at least one. Returns the first that it dropped.
 fn drop_last_fields(fields: &mut FieldWindows) -> Option<String> {
-    // A window with histograms counts as several.
-    let weight = |(_, summary): &Window| 1 + summary.heap_bytes() / size_of::<Window>();
-    let count = |of_steps: &Vec<Vec<Window>>| of_steps.iter().flatten().map(weight).sum::<usize>();
+    let count = |of_steps: &Vec<Vec<Window>>| of_steps.iter().flatten().map(weight_of_window).sum::<usize>();
     let mut windows: usize = fields.values().map(count).sum();
     let mut first_dropped = None;
     while windows > MAX_WINDOWS && fields.len() > 1 {

@@ -41,7 +41,7 @@ fn a_damaged_or_partial_backup_is_not_restored() {
 fn a_backup_replaces_nothing_but_its_own_store_s_and_copies_no_damage() {
     let store = Store::standalone("packed", &[]);
     let [folder, occupied, archive] = [(); 3].map(|()| Folder::new());
-    store.write(&[], format!("m v=1i {}", recent()));
+    store.write(&[], format!("m v=1i {}", days_ago(2)));
     back_up(&store, &folder);
     let manifest = || fs::read(folder.path.join("manifest.json")).unwrap();
     let before = (manifest(), folder.files());

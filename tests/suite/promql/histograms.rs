@@ -240,3 +240,32 @@ fn backfilled_history_is_exact_in_the_archive_with_and_without_its_raw_points() 
         assert_same(&answers(&reader, start, step), &answers(&reference, start, step));
     }
 }
+
+#[test]
+fn months_of_histograms_are_read_from_the_coarse_tier_and_cut_windows_count_once() {
+    let store = Store::under_test();
+    let daemon = store.daemon(&[("query.max_memory", "16MiB")]);
+    let (start, days) = (days_ago(40), 33);
+    for day in 0..days {
+        let times = (0..480).map(|index| start + day * DAY + index * 3 * MINUTE + SECOND);
+        let samples = times.map(|time| sample("wait_delta", "a", time, histogram(3, &[1; 80], "gauge")));
+        write(&daemon, "on_skew=backfill", &Vec::from_iter(samples));
+    }
+    store.compact(&[]);
+    store.remove_segments("samples");
+    let counts = |shift| {
+        let (from, to) = (start + DAY + shift, start + (days - 1) * DAY + shift);
+        range(&daemon, "histogram_count(sum_over_time(wait_delta[1d]))", from, to, DAY).is(200).json()
+    };
+    for (reply, is_exact) in [(counts(0), true), (counts(30 * MINUTE), false)] {
+        let count: i64 = reply["data"]["result"][0]["values"][20][1].as_str().unwrap().parse().unwrap();
+        let samples_in_an_hour = 20;
+        assert!((count / 80 - 480).abs() <= if is_exact { 0 } else { samples_in_an_hour }, "{count}");
+        assert_eq!(reply.get("warnings").is_none(), is_exact, "{}", reply["warnings"]);
+    }
+
+    store.remove_segments("1m");
+    let page = daemon.get("/v1/query?metric=wait_delta&from=0&step=1d&tz=Asia/Kolkata&agg=count").is(200).json();
+    let total: i64 = rig::Point::on_page(&page).iter().filter_map(|point| point.fields["value"].as_i64()).sum();
+    assert_eq!(total, days * 480);
+}
