@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{Folder, attempt, back_up};
-use crate::rig::{Store, assert_mentions, days_ago, recent};
+use crate::rig::{Store, assert_mentions, days_ago};
 
 #[test]
 fn a_damaged_or_partial_backup_is_not_restored() {
