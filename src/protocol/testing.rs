@@ -1,7 +1,7 @@
 //! What the parsers' tests share.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use proptest::prelude::*;
 
@@ -96,13 +96,18 @@ pub fn mutated(inputs: Vec<Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
 pub fn assert_linear(start: &[u8], unit: &[u8], work: impl Fn(&[u8])) {
     let time = |bytes: usize, runs: usize| -> Duration {
         let input = [start, &unit.repeat(bytes / unit.len())].concat();
-        let began = Instant::now();
+        let began = cpu_time();
         for _ in 0..runs {
             work(&input);
         }
-        began.elapsed()
+        cpu_time() - began
     };
     assert!((0..5).any(|_| time(64 * 1024, 1) < 4 * time(2 * 1024, 32)), "{}", unit.escape_ascii());
+}
+
+/// Unlike the clock's time, it leaves out the turns of other threads.
+fn cpu_time() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap()
 }
 
 pub fn drain(mut parser: impl Parser) {

@@ -3,16 +3,16 @@
 //! Every daemon and command works by the store's policy, not by its own settings, so one that was started without the
 //! right settings cannot shorten the life of stored points.
 
-use std::borrow::Cow;
-use std::collections::BTreeSet;
+mod classes;
+mod inheritance;
+#[cfg(test)]
+mod tests;
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::deletion::Deletion;
 use super::retention::Retention;
-use crate::codec::segment::Class;
-use crate::config::{ArchiveUrl, Config, Endpoint, RetentionRule, Span, Tier, Tiers};
+use crate::config::{ArchiveUrl, Config, Endpoint, Span, Tier, Tiers};
 use crate::model::time::{self, Bucket, DAY, YEAR};
 
 /// A stopped daemon's spool may be replayed this much later.
@@ -178,59 +178,6 @@ impl Policy {
         self.archive = Some(named);
     }
 
-    /// Keeps the days of an archive for as long as the `earlier` policy of that archive did.
-    pub fn inherit(&mut self, earlier: &Self, now: i64) {
-        let latest = Former { until: now, retention: earlier.retention.clone() };
-        for mut former in earlier.former.iter().cloned().chain([latest]) {
-            // Redis's own retention of raw points is left as it is.
-            let longest_raw = former.retention.longest_of_rules().raw;
-            former.retention.archive = former.retention.archive.map(|archive| archive.max(longest_raw));
-            former.retention.raw = Span::seconds(0);
-            former.retention.rules.iter_mut().for_each(|rule| rule.raw = None);
-            if !self.in_force_for(former.until - 1).any(|own| own.covers(&former.retention)) {
-                self.former.push(former);
-            }
-        }
-        self.database = self.database.take().or_else(|| earlier.database.clone());
-    }
-
-    /// Keeps for ever the days of an archive whose policy is unknown. It has rollups with these `steps`.
-    pub fn inherit_unknown(&mut self, steps: &BTreeSet<i64>, now: i64) {
-        let rollups = Tiers::new(steps.iter().map(|&step| Tier { step, retention: 100 * YEAR }).collect());
-        let retention = Retention { raw: Span::seconds(0), rollups, archive: None, rules: Vec::new() };
-        self.inherit(&Self { retention, ..self.without_former() }, now);
-    }
-
-    /// For a store without data, into which a backup of `original` is restored. Unless it has been given a retention of
-    /// its own, it takes over that of `original`.
-    pub fn adopt(&mut self, original: &Self, config: &Config, now: i64) {
-        let archive = self.retention.archive;
-        if self.retention == (Retention { archive, ..Retention::of_settings(&Config::default()) }) {
-            self.retention = original.retention.clone();
-            self.former.clear();
-            if original.archive.is_none() || archive.is_some() {
-                self.retention.archive = archive;
-            }
-            self.apply(config, Authority::Extend, now);
-        }
-        self.database = original.database.clone().or(self.database.take());
-    }
-
-    /// Keeps the buckets that begin before `until` for at least as long as `original` does.
-    pub fn keep_as_long_as(&mut self, original: &Self, until: i64, now: i64) {
-        let latest = Former { until, retention: original.retention.clone() };
-        for mut former in original.former.iter().cloned().chain([latest]) {
-            if original.archive.is_none() {
-                former.retention.archive = Some(Span::seconds(0));
-            }
-            if !self.in_force_for(former.until.saturating_sub(1)).any(|own| own.covers(&former.retention)) {
-                self.former.push(former);
-                self.raised_at = Some(now);
-            }
-        }
-        self.database = self.database.take().or_else(|| original.database.clone());
-    }
-
     /// Chooses the policy to go on with, when this process has worked by `self` and Redis now has `recorded`.
     pub fn reconciled(&self, recorded: &Self, now: i64) -> Self {
         if self.id == recorded.id {
@@ -295,50 +242,6 @@ impl Policy {
     /// Whether some stored buckets have a longer retention than new ones.
     pub fn has_former(&self) -> bool {
         !self.former.is_empty()
-    }
-
-    pub fn rules(&self) -> &[RetentionRule] {
-        &self.retention.rules
-    }
-
-    /// Whether any rule applies to new or stored buckets.
-    pub fn has_rules(&self) -> bool {
-        self.in_force_for(i64::MIN).any(|retention| !retention.rules.is_empty())
-    }
-
-    /// `None` if there are no rules.
-    pub fn class_of(&self, series: &str) -> Option<Class> {
-        let matches = self.with_rules().map(|retention| retention.rule_of(series)).collect();
-        Some(Class { rules: self.hash_of_rules()?, matches })
-    }
-
-    /// A class that is current, and kept as long as any series is. `None` if there are no rules.
-    pub fn class_of_all(&self) -> Option<Class> {
-        Some(Class { rules: self.hash_of_rules()?, matches: Vec::new() })
-    }
-
-    /// Whether a segment of this class was split by the rules as they are now.
-    pub fn is_current(&self, class: Option<&Class>) -> bool {
-        class.map(|class| class.rules) == self.hash_of_rules()
-    }
-
-    /// The policy with this class's rule as its default. A class of other rules gets the whole policy, and so the longest retention.
-    pub fn of_class(&self, class: Option<&Class>) -> Cow<'_, Self> {
-        let Some(class) = class.filter(|&class| !class.matches.is_empty() && self.is_current(Some(class))) else {
-            return Cow::Borrowed(self);
-        };
-        let narrow = |retention: &Retention| {
-            let list = self.with_rules().position(|other| other.selectors().eq(retention.selectors()));
-            retention.under_rule(list.and_then(|list| *class.matches.get(list)?))
-        };
-        let former =
-            self.former.iter().map(|former| Former { until: former.until, retention: narrow(&former.retention) });
-        Cow::Owned(Self { retention: narrow(&self.retention), former: former.collect(), ..self.clone() })
-    }
-
-    /// The policy for the series with this text.
-    pub fn of_series(&self, series: &str) -> Cow<'_, Self> {
-        if self.has_rules() { self.of_class(self.class_of(series).as_ref()) } else { Cow::Borrowed(self) }
     }
 
     /// Whether it is sure to keep all that `other` keeps.
@@ -425,25 +328,6 @@ impl Policy {
             longest.or_longer(&former.retention.longest_of_rules())
         })
     }
-
-    /// One retention for each distinct list of selectors.
-    fn with_rules(&self) -> impl Iterator<Item = &Retention> {
-        let all = || self.in_force_for(i64::MIN).enumerate();
-        let is_first = move |&(index, retention): &(usize, &Retention)| {
-            !retention.rules.is_empty()
-                && !all().take(index).any(|(_, other)| other.selectors().eq(retention.selectors()))
-        };
-        all().filter(is_first).map(|(_, retention)| retention)
-    }
-
-    fn hash_of_rules(&self) -> Option<u32> {
-        let lists = Vec::from_iter(self.with_rules().map(|retention| Vec::from_iter(retention.selectors())));
-        let steps_of = |tiers: &Tiers| Vec::from_iter(tiers.all().iter().map(|tier| tier.step));
-        // A class that gains a tier must be rolled up anew, as after a change of selectors.
-        let steps = Vec::from_iter(self.rules().iter().map(|rule| rule.rollups.as_ref().map(steps_of)));
-        let text = || serde_json::json!([lists, steps, steps_of(self.tiers())]).to_string();
-        (!lists.is_empty()).then(|| xxh3_64(text().as_bytes()) as u32)
-    }
 }
 
 impl ArchivePolicy {
@@ -457,113 +341,5 @@ impl ArchivePolicy {
             has_marker: false,
             has_unmarked_days: false,
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::config::Given;
-    use crate::model::time::Width;
-
-    const NOON: i64 = 20_000 * DAY + 12 * time::HOUR;
-
-    fn given(raw: &str, rollups: &str) -> Config {
-        let mut config = Config { given: Given { raw: true, rollups: true, ..Given::default() }, ..Config::default() };
-        config.retention.raw = raw.parse().unwrap();
-        config.retention.rollups = rollups.parse().unwrap();
-        config
-    }
-
-    #[test]
-    fn a_former_retention_holds_for_its_buckets_until_they_have_expired() {
-        let mut policy = Policy::new(&given("30d", "1m:90d"));
-        policy.apply(&given("7d", "1h:1y"), Authority::Replace, NOON);
-        let today = Width::Day.bucket(NOON);
-        let tomorrow = Width::Day.bucket(NOON + DAY);
-        assert_eq!([policy.raw_of(today), policy.raw_of(tomorrow)], [30 * DAY, 7 * DAY]);
-        assert_eq!([today, tomorrow].map(|day| policy.tiers_of(day).to_string()), ["1m:90d,1h:1y", "1h:1y"]);
-
-        policy.forget_expired(NOON + 31 * DAY);
-        assert_eq!(policy.longest_raw(), 30 * DAY);
-        policy.forget_expired(NOON + 40 * DAY);
-        assert_eq!(policy.longest_raw(), 7 * DAY);
-        assert_eq!(policy.all_tiers().to_string(), "1m:90d,1h:1y");
-        assert_eq!(serde_json::from_value::<Policy>(serde_json::json!(policy)).unwrap(), policy);
-        policy.forget_expired(NOON + 100 * DAY);
-        assert!(!policy.has_former());
-    }
-
-    #[test]
-    fn a_shorter_archive_retention_spares_the_days_before_it_even_those_of_another_store() {
-        let with = |archive: &str| {
-            let mut config = given("7d", "");
-            config.archive.url = "file:///archive".parse().unwrap();
-            config.archive.retention = archive.parse().unwrap();
-            config.given.archive_retention = true;
-            config
-        };
-        let around_noon =
-            |policy: &Policy| [NOON, NOON + DAY].map(|time| policy.archive_retention_of(Width::Day.bucket(time)));
-        let mut first = Policy::new(&given("7d", "1h:1y"));
-        first.apply(&with("90d"), Authority::Extend, NOON - DAY);
-        assert_eq!(around_noon(&first), [Some(90 * DAY); 2]);
-        first.apply(&with("1d"), Authority::Replace, NOON);
-        assert_eq!(around_noon(&first), [Some(90 * DAY), Some(7 * DAY)]);
-
-        let mut second = Policy::new(&with("30d"));
-        second.inherit(&first, NOON);
-        assert_eq!(around_noon(&second), [Some(90 * DAY), Some(30 * DAY)]);
-        assert_eq!(second.tiers_of(Width::Day.bucket(NOON - DAY)).to_string(), "1h:1y");
-        second.inherit_unknown(&[].into(), NOON);
-        second.forget_expired(NOON + 1000 * DAY);
-        assert_eq!(around_noon(&second), [None, Some(30 * DAY)]);
-    }
-
-    #[test]
-    fn a_series_keeps_the_longest_that_its_first_rule_has_ever_given_a_bucket() {
-        let with = |rules: serde_json::Value| {
-            let mut config = given("7d", "1h:1y");
-            config.retention.rules = serde_json::from_value(rules).unwrap();
-            config.given.rules = true;
-            config
-        };
-        let first =
-            serde_json::json!([{"match": "a{x='1'}", "raw": "1d"}, {"match": "a", "raw": "30d", "rollups": ""}]);
-        let mut policy = Policy::new(&with(first));
-        let days = |policy: &Policy, time| {
-            ["a,x=1", "a", "b"].map(|series| policy.of_series(series).raw_of(Width::Day.bucket(time)) / DAY)
-        };
-        assert_eq!(days(&policy, NOON), [1, 30, 7]);
-        assert_eq!(["a,x=1", "a"].map(|series| policy.of_series(series).all_tiers().to_string()), ["1h:1y", ""]);
-
-        let old_class = policy.class_of("a,x=1");
-        let second = with(serde_json::json!([{"match": "b", "raw": "2d"}]));
-        policy.apply(&second, Authority::Extend, NOON);
-        assert_eq!(days(&policy, NOON + DAY), [1, 30, 7]);
-        policy.apply(&second, Authority::Replace, NOON);
-        assert_eq!([days(&policy, NOON), days(&policy, NOON + DAY)], [[7, 30, 7], [7, 7, 2]]);
-        assert_eq!(policy.of_class(old_class.as_ref()).longest_raw(), 30 * DAY);
-        assert_eq!(serde_json::from_value::<Policy>(serde_json::json!(policy)).unwrap(), policy);
-    }
-
-    #[test]
-    fn daemons_that_disagree_do_not_make_the_record_grow() {
-        let mut policy = Policy::new(&given("30d", ""));
-        for restart in 0..100 {
-            let raw = if restart % 2 == 0 { "7d" } else { "30d" };
-            policy.apply(&given(raw, ""), Authority::Replace, NOON + restart);
-        }
-        assert_eq!(policy.former.len(), 1);
-    }
-
-    #[test]
-    fn a_store_outlives_a_newer_record_in_an_emptied_redis() {
-        let old = Policy { created_at: 1, ..Policy::new(&given("30d", "")) };
-        let new = Policy { created_at: 2, ..Policy::new(&given("7d", "")) };
-        let survivor = old.reconciled(&new, NOON);
-        assert_eq!(survivor.id, old.id);
-        assert_eq!(survivor.raw(), 30 * DAY);
-        assert_eq!(new.reconciled(&survivor, NOON), survivor);
     }
 }
