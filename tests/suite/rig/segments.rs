@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use super::{DAY, HOUR, Redis, SECOND, Settings, Store, now, run};
+use super::{DAY, HOUR, Redis, SECOND, Settings, Store, now, rfc3339, run};
 
 /// One entry of a manifest.
 pub struct Segment<'a> {
@@ -52,6 +52,10 @@ impl Segment<'_> {
 
     fn remove(&self) {
         self.server.call::<()>(&["HDEL", &self.manifest, &format!("seg:{}", self.id)]);
+        if self.content() == "samples" {
+            let day = rfc3339(self.start())[..10].replace('-', "");
+            self.server.call::<()>(&["HDEL", &self.manifest, &format!("whole:{day}")]);
+        }
         self.server.call::<()>(&["HSET", &self.manifest, "version", &now().to_string()]);
         for slice in self.slices() {
             self.server.call::<()>(&["DEL", &slice]);
