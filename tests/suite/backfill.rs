@@ -7,8 +7,8 @@ use tempfile::TempDir;
 
 use crate::delete::values;
 use crate::rig::{
-    DAY, HOUR, MIB, MILLISECOND, SECOND, Store, assert_mentions, days_ago, eventually_slow, now, recent, run,
-    shift_clock, start,
+    DAY, HOUR, MIB, MILLISECOND, SECOND, Store, assert_mentions, days_ago, eventually, eventually_slow, now, recent,
+    run, shift_clock, start,
 };
 
 const BACKFILL: &str = "/write?on_skew=backfill";
@@ -84,9 +84,9 @@ fn history_larger_than_redis_goes_to_the_archive_while_live_writes_go_on() {
             format!("m v=1i,text=\"{text}\" {}\n", first_day + day * DAY + part * HOUR + index)
         };
         daemon.post_with_retries(BACKFILL, String::from_iter((0..5).map(line)));
-        daemon.write(format!("live v=1i {}", live + day * 4 + part));
+        daemon.write_with_retries(format!("live v=1i {}", live + day * 4 + part));
     }
-    assert!(store.redis().info("used_memory").parse::<usize>().unwrap() < 12 * MIB);
+    eventually("the last fold to end", || store.redis().info("used_memory").parse::<usize>().unwrap() < 12 * MIB);
     assert_eq!(values(&daemon, "step=1d&agg=sum&field=v"), json!(vec![20; DAYS as usize]));
     assert_eq!(daemon.points("live").len() as i64, DAYS * 4);
     eventually_slow("the history to leave Redis", || {
