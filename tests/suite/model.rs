@@ -102,8 +102,12 @@ impl World {
     }
 
     /// Without an archive, a point can be replaced only on the day that it was backfilled, so each day has its own host.
+    fn backfill_host(&self) -> String {
+        if self.game.has_archive { "h2".into() } else { format!("day{}", self.ahead / DAY) }
+    }
+
     fn backfill(&mut self) {
-        let host = if self.game.has_archive { "h2".into() } else { format!("day{}", self.ahead / DAY) };
+        let host = self.backfill_host();
         let lines = self.new_lines(&[&host], 8 * DAY);
         self.daemon.post_with_retries("/write?on_skew=backfill", lines);
     }
@@ -152,7 +156,9 @@ impl World {
         self.daemon.stop(Signal::KILL);
         self.store.delete("ts:lease:*");
         // The open layout's keys expire whether or not their rollups have been made.
-        if outage > 0 && self.game.layout == "open" {
+        // So do backfilled points, without which a later piece cannot be told from a repeat.
+        let has_backfill = self.values.keys().any(|(host, ..)| *host == self.backfill_host());
+        if outage > 0 && (self.game.layout == "open" || (has_backfill && !self.game.has_archive)) {
             self.compact();
         }
         self.ahead += outage;
