@@ -136,8 +136,11 @@ impl Store {
 
 /// Makes a command's clock run `ahead` of the real one.
 pub fn shift_clock(command: &mut Command, ahead: i64) -> &mut Command {
-    static LIBRARY: LazyLock<String> =
-        LazyLock::new(|| run(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])).succeeded());
+    static LIBRARY: LazyLock<String> = LazyLock::new(|| {
+        let ask = || run(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]));
+        // It fails if a killed process that had the same id has left its semaphore behind.
+        (0..10).map(|_| ask()).find(|finished| finished.status.success()).unwrap_or_else(ask).succeeded()
+    });
     command.env("LD_PRELOAD", LIBRARY.trim()).env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
     command.env("FAKETIME", format!("{:+}", ahead / SECOND))
 }
