@@ -128,8 +128,8 @@ async fn delete(
     }
     if has_consent && inspector.has_meta().await? {
         // Spools cannot drain into a full Redis, and a delete is the way to make room.
-        let is_short_of_room = inspector.is_short_of_room().await?;
-        if let Some(cause) = warnings.temporary_cause().filter(|_| !is_short_of_room) {
+        let is_nearly_full = inspector.is_nearly_full().await?;
+        if let Some(cause) = warnings.temporary_cause().filter(|_| !is_nearly_full) {
             return Err(format!("nothing is deleted, as some points cannot be reached now. {cause}").into());
         }
         jobs::delete::begin(&store, &archive, &deletion).await?;

@@ -137,6 +137,11 @@ impl MemoryBudgets {
         self.usages().into_iter().filter(|usage| usage.used > usage.limit / 4 * 3).map(|usage| usage.limit).min()
     }
 
+    /// Whether any primary has a [`Self::tight_limit`].
+    pub fn is_tight(&self) -> bool {
+        self.tight_limit().is_some()
+    }
+
     /// Whether a primary had used seven eighths of its limit. The rest is left for current points.
     pub fn is_too_full_for_backfill(&self) -> bool {
         self.usages().into_iter().any(|usage| usage.used > usage.limit / 8 * 7)

@@ -41,7 +41,7 @@ pub async fn run(job: &Job, stop: &CancellationToken) {
 pub async fn finish(connection: &StoreConnection, partition: Partition, report: &mut Report) -> Result<(), StoreError> {
     let lease = Lease::wait_for(connection, Work::Compact(partition)).await?;
     let all = async {
-        if connection.store.client().memory.tight_limit().is_some() {
+        if connection.store.client().memory.is_tight() {
             work(connection, partition, Effort::Reclaiming, report).await?;
         }
         work(connection, partition, Effort::Full, report).await
@@ -50,7 +50,7 @@ pub async fn finish(connection: &StoreConnection, partition: Partition, report: 
 }
 
 fn usual_effort(job: &Job) -> Effort {
-    if job.store.client().memory.tight_limit().is_some() { Effort::Reclaiming } else { Effort::Usual }
+    if job.is_short_of_room() { Effort::Reclaiming } else { Effort::Usual }
 }
 
 fn due_tasks(connection: &StoreConnection, manifest: &Manifest, effort: Effort) -> Vec<Task> {

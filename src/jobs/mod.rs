@@ -155,7 +155,7 @@ impl Job {
     }
 
     fn is_short_of_room(&self) -> bool {
-        self.store.client().memory.tight_limit().is_some()
+        self.store.client().memory.is_tight()
     }
 
     fn report_failure(&self, error: &impl Display) {

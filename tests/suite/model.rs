@@ -156,7 +156,7 @@ impl World {
         self.daemon.stop(Signal::KILL);
         self.store.delete("ts:lease:*");
         // The open layout's keys expire whether or not their rollups have been made.
-        // So do backfilled points, without which a later piece cannot be told from a repeat.
+        // Backfilled points expire after a day too, and a later piece of their window would then pass for a repeat.
         let has_backfill = self.values.keys().any(|(host, ..)| *host == self.backfill_host());
         if outage > 0 && (self.game.layout == "open" || (has_backfill && !self.game.has_archive)) {
             self.compact();

@@ -10,7 +10,7 @@ use crate::quota;
 use crate::storage::keyspace::kinds::Kind;
 
 impl Inspector {
-    pub async fn is_short_of_room(&self) -> Result<bool, StoreError> {
+    pub async fn is_nearly_full(&self) -> Result<bool, StoreError> {
         let memory = &self.connection.store.client().memory;
         for node in self.connection.primaries() {
             memory.read_info(node).await?;

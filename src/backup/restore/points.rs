@@ -92,14 +92,9 @@ impl<'a> PointWriter<'a> {
         let mut times = Vec::from_iter(columns.0.values().flatten().map(|cell| cell.0));
         times.sort_unstable();
         times.dedup();
-        for some in times.chunks(NAME_BYTES_PER_BATCH / series.text().len().max(1)) {
-            let range = some[0]..=some[some.len() - 1];
-            let mut part = Columns::default();
-            for (field, cells) in &columns.0 {
-                let from_start = &cells[cells.partition_point(|cell| cell.0 < *range.start())..];
-                part.extend(field, from_start.iter().take_while(|cell| range.contains(&cell.0)).cloned().collect());
-            }
-            self.add_batch(series, &part).await?;
+        let mut rest = columns.clone();
+        for last in times.chunks(NAME_BYTES_PER_BATCH / series.text().len().max(1)).filter_map(<[i64]>::last) {
+            self.add_batch(series, &rest.take_until(*last)).await?;
         }
         Ok(())
     }

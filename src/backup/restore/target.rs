@@ -74,7 +74,7 @@ impl Target {
 
     /// Makes room before Redis is so full that live writes would have to wait.
     pub async fn settle_if_tight(&self) -> Result<(), BackupError> {
-        if self.store.client().memory.tight_limit().is_some() {
+        if self.store.client().memory.is_tight() {
             Box::pin(self.settle()).await?;
         }
         Ok(())

@@ -96,7 +96,7 @@ async fn copy_loop(job: &Job, current: &CurrentArchive, shared: &Shared) {
             info!(days, values, files_written, days_moved, files_removed, "archived");
         }
         // Without a pause, late points that trickle in would have the same files rewritten all the time.
-        // A backfill that has filled Redis waits for each round, so it gets none.
+        // There is no pause while moving days frees a full Redis, because a backfill is waiting for that room.
         if !(was_short_of_room && days_moved > 0) {
             sleep(jittered(MAX_PAUSE.min(10 * start.elapsed()))).await;
         }
