@@ -22,7 +22,7 @@ use crate::query::QueryService;
 use crate::spool::SpoolError;
 use crate::storage::{Authority, Store};
 use crate::telemetry::Metrics;
-use crate::{http, jobs, listen};
+use crate::{http, jobs, listen, resp};
 
 /// How long clients get to finish when the daemon stops. With the batchers' last flush, stopping stays under the ten
 /// seconds that Docker allows.
@@ -75,9 +75,12 @@ pub async fn serve(config: Arc<Config>) -> Result<(), AppError> {
         Serving { config: config.clone(), metrics, access, stop: CancellationToken::new(), tasks: TaskTracker::new() };
 
     start_raw_listeners(&serving, &ingest)?;
+    let queries = QueryService::new(&config, &serving.metrics, &store, archive.clone()).map_err(AppError::Threads)?;
+    if let Some(listener) = bind("resp.tcp", &config.resp.tcp, open_tcp)? {
+        let keys = resp::KeyStore::new(&store, ingest.clone(), queries.clone(), archive.clone());
+        serving.tasks.spawn(resp::serve(serving.clone(), listener, keys));
+    }
     if let Some(listener) = bind("http.listen", &config.http.listen, open_tcp)? {
-        let queries =
-            QueryService::new(&config, &serving.metrics, &store, archive.clone()).map_err(AppError::Threads)?;
         serving.tasks.spawn(http::serve(serving.clone(), listener, ingest.clone(), queries, store.clone()));
     }
     jobs::start(&store, archive, &serving.tasks, &serving.stop);
@@ -109,7 +112,7 @@ async fn reload_on(mut signal: Signal, file: Arc<RelabelFile>, metrics: Arc<Metr
     }
 }
 
-/// Starts the listeners other than HTTP.
+/// Starts the listeners that cannot ask for a token.
 fn start_raw_listeners(serving: &Serving, ingest: &Arc<Ingest>) -> Result<(), AppError> {
     let config = &serving.config;
     if let Some(listener) = bind("line.tcp", &config.line.tcp, open_tcp)? {
@@ -135,15 +138,15 @@ fn warn_if_exposed(config: &Config) {
     let has_tokens = config.auth.is_on();
     let has_networks = !config.auth.allowed_networks.0.is_empty();
     for (setting, value) in config.entries() {
-        let is_http = setting.ends_with(".listen");
-        let is_raw = setting.ends_with(".tcp") || setting.ends_with(".udp");
+        let takes_tokens = matches!(setting.as_str(), "http.listen" | "resp.tcp");
+        let is_raw = !takes_tokens && (setting.ends_with(".tcp") || setting.ends_with(".udp"));
         let Some(address) = value.as_str().and_then(|text| text.parse::<SocketAddr>().ok()) else { continue };
         if address.ip().to_canonical().is_loopback() {
             continue;
         }
         // A raw listener cannot ask for a token, so only `auth.allowed_networks` says who may use it.
         let lacks_networks = is_raw && !has_networks;
-        if !has_tokens && (is_http || lacks_networks) {
+        if !has_tokens && (takes_tokens || lacks_networks) {
             warn!(setting, %address, "listening beyond loopback without auth: set auth.token or auth.tokens_file");
         } else if lacks_networks {
             warn!(setting, %address, "only loopback may send here: set auth.allowed_networks");

@@ -22,10 +22,12 @@ mod promql;
 mod protocol;
 mod query;
 mod quota;
+mod resp;
 mod spool;
 mod storage;
 mod telemetry;
 #[cfg(test)]
 mod testing;
+mod timeseries;
 
 pub use cli::run;

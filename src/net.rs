@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use socket2::TcpKeepalive;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -16,6 +18,15 @@ use crate::telemetry::{Denial, Metrics, Throttle};
 
 /// How long to wait after `accept` fails. The process is probably out of file descriptors, and would only spin.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
+
+/// Finds a peer that has vanished within two minutes, and keeps a quiet connection alive in NAT tables.
+pub const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(15)).with_retries(4);
+
+/// A socket, or TLS over it.
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
 /// The parts of the daemon that every listener needs.
 #[derive(Clone)]

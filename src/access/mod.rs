@@ -1,4 +1,4 @@
-//! Who may do what over HTTP: the tokens and the TLS certificate, which are reloaded when their files change.
+//! Who may do what over HTTP and RESP: the tokens and the TLS certificate, which are reloaded when their files change.
 
 mod reloading;
 mod tls;

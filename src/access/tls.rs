@@ -1,4 +1,4 @@
-//! The HTTP listener's certificate.
+//! The certificate of the listeners for HTTP and RESP.
 
 use std::sync::Arc;
 

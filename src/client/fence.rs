@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::connections::NodeHandle;
 use super::error::{StoreError, TransientKind};
 
-const WRITE_LIFETIME: Duration = Duration::from_millis(1500);
+pub const WRITE_LIFETIME: Duration = Duration::from_millis(1500);
 /// Redis's time is read in whole milliseconds.
 const ROUNDING: Duration = Duration::from_millis(5);
 

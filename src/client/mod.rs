@@ -19,7 +19,7 @@ pub use connections::{Connections, NodeHandle};
 pub use connector::Connector;
 pub use cursor::{Cursor, ScannedPairs};
 pub use error::{StoreError, TransientKind};
-pub use fence::Fence;
+pub use fence::{Fence, WRITE_LIFETIME};
 pub use memory::{Purpose, Usage};
 pub use raw_pipeline::{Commands, Reply};
 pub use topology::{SLOTS, slot};

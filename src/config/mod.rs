@@ -59,6 +59,7 @@ pub struct Config {
     pub influx: Influx,
     pub graphite: Graphite,
     pub statsd: Statsd,
+    pub resp: Resp,
     pub otlp: Otlp,
     pub ingest: Ingest,
     pub storage: Storage,
@@ -121,6 +122,8 @@ section!(Statsd {
     interval: Span = Span::seconds(10),
     max_memory: Size = Size::mib(32),
 });
+
+section!(Resp { tcp: Optional<Listen> = Optional(None) });
 
 section!(Otlp { resource_labels: List<String> = List(RESOURCE_LABELS.map(String::from).into()) });
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use axum::Router;
 use hyper_util::service::TowerToHyperService;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy, sink};
+use tokio::io::{AsyncWriteExt, copy, sink};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -19,7 +19,7 @@ use tokio_rustls::server::TlsStream;
 
 use super::socket::WatchedSocket;
 use crate::access::ALPN_HTTP_2;
-use crate::net::{Client, Serving};
+use crate::net::{Client, Serving, Transport};
 use crate::telemetry::Denial;
 
 /// Bounds a request's headers, and in HTTP/1.1 what each connection buffers.
@@ -36,11 +36,6 @@ const NOT_TLS_REPLY: &str = "\
     HTTP/1.1 400 Bad Request\r\nconnection: close\r\n\
     content-type: application/json\r\ncontent-length: 47\r\n\r\n\
     {\"error\":\"this port expects TLS: use https://\"}";
-
-/// A socket, or TLS over it.
-trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
 struct Connection {
     serving: Serving,

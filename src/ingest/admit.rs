@@ -79,10 +79,20 @@ fn is_zero(count: &usize) -> bool {
     *count == 0
 }
 
+/// How an input is treated, whoever sent it.
+#[derive(Clone, Copy)]
+pub struct Handling {
+    pub is_urgent: bool,
+    pub may_spool: bool,
+    /// How many refusals the receipt lists.
+    pub listed_refusals: usize,
+}
+
 /// One input on its way in.
 struct Admission<'a, P> {
     ingest: &'a Ingest,
     origin: &'a Origin,
+    handling: Handling,
     /// `None` once the input is used up.
     parser: Option<P>,
     input_bytes: usize,
@@ -101,9 +111,9 @@ struct Admission<'a, P> {
 }
 
 /// Why the rest of an input is not taken.
-struct Abort {
-    reason: Reason,
-    cause: Unavailable,
+pub struct Abort {
+    pub reason: Reason,
+    pub cause: Unavailable,
 }
 
 impl Ingest {
@@ -116,9 +126,23 @@ impl Ingest {
     ) -> Result<Receipt, Unavailable> {
         let relabelling = self.relabel_file.as_ref().and_then(|file| file.current());
         let parser = Labelled::new(parser, &origin.labels, origin.team(), relabelling.as_ref());
+        let handling = Handling { is_urgent: false, may_spool: true, listed_refusals: LISTED_ERRORS };
+        let receipt = self.admit(parser, input_bytes, origin, handling).await.map_err(|abort| abort.cause)?;
+        Ok(Receipt { errors: receipt.refusals.iter().map(describe::<P>).collect(), ..receipt })
+    }
+
+    /// Like [`Self::write`], for series that are stored as `parser` gives them.
+    pub(super) async fn admit<P: Parser>(
+        &self,
+        parser: P,
+        input_bytes: usize,
+        origin: &Origin,
+        handling: Handling,
+    ) -> Result<Receipt, Abort> {
         let mut admission = Admission {
             ingest: self,
             origin,
+            handling,
             rewound: parser.clone(),
             parser: Some(parser),
             input_bytes,
@@ -136,8 +160,7 @@ impl Ingest {
             // A slice may have had nothing to wait for, and a long input must not keep other tasks from running.
             tokio::task::consume_budget().await;
         }
-        let errors = admission.receipt.refusals.iter().map(describe::<P>).collect();
-        Ok(Receipt { errors, ..admission.receipt })
+        Ok(admission.receipt)
     }
 }
 
@@ -204,7 +227,14 @@ impl<P: Parser> Admission<'_, P> {
         }
 
         let has_no_deadline = self.origin.delivery != Delivery::Request;
-        let options = WriteOptions { protocol: self.origin.protocol, arrived: self.arrived, has_no_deadline };
+        let Handling { is_urgent, may_spool, .. } = self.handling;
+        let options = WriteOptions {
+            protocol: self.origin.protocol,
+            arrived: self.arrived,
+            has_no_deadline,
+            is_urgent,
+            may_spool,
+        };
         let answers = self.ingest.queue.submit(batch, room, options);
         self.wait_until_stored(answers).await
     }
@@ -363,12 +393,12 @@ impl<P: Parser> Admission<'_, P> {
     }
 
     /// Counts the points that were never parsed.
-    fn abandon(mut self, Abort { reason, cause }: Abort) -> Unavailable {
+    fn abandon(mut self, abort: Abort) -> Abort {
         let points: usize = slices(self.parser.take()).map(|batch| batch.len()).sum();
         if points > 0 {
-            self.ingest.metrics.refuse(self.origin.protocol, reason, points, &cause);
+            self.ingest.metrics.refuse(self.origin.protocol, abort.reason, points, &abort.cause);
         }
-        cause
+        abort
     }
 
     fn refuse(&mut self, refusal: Refusal) {
@@ -380,9 +410,9 @@ impl<P: Parser> Admission<'_, P> {
         self.receipt.rejected += 1;
         let refusals = &mut self.receipt.refusals;
         let place = refusals.partition_point(|listed| listed.position <= refusal.position);
-        if place < LISTED_ERRORS {
+        if place < self.handling.listed_refusals {
             refusals.insert(place, refusal);
-            refusals.truncate(LISTED_ERRORS);
+            refusals.truncate(self.handling.listed_refusals);
         }
     }
 }

@@ -147,7 +147,8 @@ impl Batcher {
     }
 
     fn has_full_batch(&self) -> bool {
-        self.inbox.ready.points() >= FULL || self.inbox.ready.iter().any(|write| write.batch_len() >= FULL)
+        let cannot_wait = |write: &PendingWrite| write.batch_len() >= FULL || write.options().is_urgent;
+        self.inbox.ready.points() >= FULL || self.inbox.ready.iter().any(cannot_wait)
     }
 
     async fn flush_paced(&mut self) {
@@ -228,6 +229,11 @@ impl Batcher {
 
     /// If the spool refuses, requests get 503. Points from TCP and UDP stay blocked for a retry.
     fn spool_blocked(&mut self) {
+        let unspoolable = self.inbox.blocked.remove(|write| !write.options().may_spool);
+        if !unspoolable.is_empty() {
+            let behind_spool = || Unavailable::new("earlier points are still in the spool");
+            fail_all(unspoolable, &self.flush_error.clone().unwrap_or_else(behind_spool));
+        }
         let Some(backlog) = &self.backlog else { return };
         while !self.inbox.blocked.is_empty() {
             let appended = backlog.append(&mut self.inbox.blocked);

@@ -50,6 +50,10 @@ pub struct WriteOptions {
     pub arrived: Instant,
     /// Nobody would send it again, so it waits for as long as it takes.
     pub has_no_deadline: bool,
+    /// Its sender sends nothing more until it is answered, so it does not wait for a batch to fill.
+    pub is_urgent: bool,
+    /// False if its values were computed from stored ones. Replayed later, they could replace newer values.
+    pub may_spool: bool,
 }
 
 /// A batch in the queue. Its room is freed when the last of its pending writes is answered.

@@ -73,6 +73,12 @@ pub async fn finish(store: &Store, archive: &CurrentArchive, progress: Progress<
     lease.hold_during(carry_out_all(&connection, &lease, archive, progress)).await
 }
 
+/// Begins a delete and finishes it.
+pub async fn run_now(store: &Store, archive: &CurrentArchive, deletion: &Deletion) -> Result<(), ArchiveJobError> {
+    begin(store, archive, deletion).await?;
+    finish(store, archive, &|_, _| {}).await
+}
+
 async fn load_pending(connection: &StoreConnection) -> Result<Vec<Deletion>, StoreError> {
     Ok(pending_deletions(segments::load_all(connection).await?))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use memchr::memchr;
-use socket2::{SockRef, TcpKeepalive};
+use socket2::SockRef;
 use tokio::io::{AsyncWriteExt, copy, sink};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -16,7 +16,7 @@ use super::foreign::Foreign;
 use super::framed::{Framed, whole_lines};
 use crate::ingest::{Delivery, Ingest, Origin};
 use crate::model::{Reason, limits};
-use crate::net::{Client, ConnectionLimit, Serving};
+use crate::net::{Client, ConnectionLimit, KEEPALIVE, Serving};
 use crate::telemetry::{Denial, Throttle};
 
 /// Every connection may have a buffer of this size.
@@ -28,9 +28,6 @@ const LARGE_BUFFER_BYTES: usize = limits::LINE_BYTES + SMALL_BUFFER_BYTES;
 const OPEN_QUOTE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How often a connection that is past `limits.tcp_idle` checks whether it should make room for others.
 const EVICTION_CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// Finds a peer that has vanished within two minutes, and keeps a quiet connection alive in NAT tables.
-const KEEPALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(15)).with_retries(4);
 /// How long an HTTP client gets to read its refusal.
 const LINGER: Duration = Duration::from_secs(2);
 

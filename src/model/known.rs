@@ -24,6 +24,8 @@ pub enum Spelling {
     Line,
     RemoteWriteLabels,
     RemoteWriteSymbols,
+    /// The id of a series that is canonical already.
+    Id,
     /// Not a series, but the labels that a write gives to each of its own.
     WriteLabels,
 }

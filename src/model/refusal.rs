@@ -25,10 +25,12 @@ pub enum Reason {
     SeriesCap,
     /// Redis refuses it while it takes other points.
     RedisError,
+    /// Its RedisTimeSeries key has a sample at that time or later, and may not have it replaced.
+    Duplicate,
 }
 
 impl Reason {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Malformed,
         Self::Limit,
         Self::Skew,
@@ -40,6 +42,7 @@ impl Reason {
         Self::Quota,
         Self::SeriesCap,
         Self::RedisError,
+        Self::Duplicate,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -55,6 +58,7 @@ impl Reason {
             Self::Quota => "quota",
             Self::SeriesCap => "series_cap",
             Self::RedisError => "redis_error",
+            Self::Duplicate => "duplicate",
         }
     }
 }

@@ -10,6 +10,7 @@ use std::hash::{Hash, Hasher};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use percent_encoding::{percent_decode_str, percent_encode_byte};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Invalid, excerpt, limits};
 
@@ -90,6 +91,19 @@ impl fmt::Display for SeriesId {
 pub struct Series {
     text: Box<str>,
     id: SeriesId,
+}
+
+/// It is stored as its canonical text.
+impl Serialize for Series {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(&self.text)
+    }
+}
+
+impl<'de> Deserialize<'de> for Series {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        String::deserialize(input).map(|text| Self::from_text(&text))
+    }
 }
 
 impl Series {

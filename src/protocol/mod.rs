@@ -17,6 +17,7 @@ mod protobuf;
 pub mod relabel;
 pub mod remote_read;
 pub mod remote_write;
+pub mod resp;
 pub mod rpc_status;
 pub mod stamped;
 pub mod statsd;

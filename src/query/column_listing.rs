@@ -166,7 +166,8 @@ async fn numeric_name(scan: &Scan<'_>, columns: &[Found], field: &String) -> Res
     Ok(None)
 }
 
-async fn may_have_numbers(scan: &Scan<'_>, found: &Found, field: &String) -> Result<bool, QueryError> {
+/// False if the first of the days begins with strings.
+pub async fn may_have_numbers(scan: &Scan<'_>, found: &Found, field: &String) -> Result<bool, QueryError> {
     let day = found.days[0];
     if let Some(&coarsest) = scan.moved_day(&found.series, day).await?.as_ref().and_then(|moved| moved.steps.last()) {
         let (windows, _) =

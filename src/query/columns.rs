@@ -18,6 +18,9 @@ use crate::storage::{ColumnSearch, Found, VisitColumn};
 /// About what a column takes, apart from its texts.
 const COLUMN_BYTES: usize = 320;
 
+/// It is given a series' text and a field.
+pub type IsWanted<'a> = &'a (dyn Fn(&str, &str) -> bool + Sync);
+
 pub struct Column {
     pub found: Found,
     pub field: String,
@@ -49,14 +52,7 @@ impl Queries {
         budget: &Budget,
         warnings: &Warnings,
     ) -> Result<Selected, QueryError> {
-        let max_count = self.config.query.max_series.get();
-        let mut gathered =
-            Gathered { by_series: HashMap::default(), count: 0, max_count, charge: budget.empty_charge() };
-        let mut add = |text: &str, field: &str, day| gathered.add(text, field, day);
-        let (scan, view_bytes) = self.visit_columns(matchers, range, warnings, &mut add).await?;
-        let (mut columns, mut charge) = gathered.finish();
-        charge.grow(view_bytes)?;
-
+        let (scan, mut columns, charge) = self.gather_columns(matchers, &|_, _| true, range, budget, warnings).await?;
         let mut labels =
             Vec::from_iter(columns.iter().map(|column| labels_of(column.found.series.text(), &column.field)));
         tell_apart(&columns, &mut labels)?;
@@ -66,6 +62,26 @@ impl Queries {
             labels.retain(|labels| matcher.accepts(labels.get(&matcher.label)));
         }
         Ok(Selected { scan, columns, labels, charge })
+    }
+
+    /// The columns that both `matchers` and `is_wanted` select, with a scan that can read them.
+    pub(super) async fn gather_columns(
+        &self,
+        matchers: &[Matcher],
+        is_wanted: IsWanted<'_>,
+        range: &RangeInclusive<i64>,
+        budget: &Budget,
+        warnings: &Warnings,
+    ) -> Result<(Scan<'static>, Vec<Column>, Charge), QueryError> {
+        let max_count = self.config.query.max_series.get();
+        let mut gathered =
+            Gathered { by_series: HashMap::default(), count: 0, max_count, charge: budget.empty_charge() };
+        let mut add =
+            |text: &str, field: &str, day| if is_wanted(text, field) { gathered.add(text, field, day) } else { Ok(()) };
+        let (scan, view_bytes) = self.visit_columns(matchers, range, warnings, &mut add).await?;
+        let (columns, mut charge) = gathered.finish();
+        charge.grow(view_bytes)?;
+        Ok((scan, columns, charge))
     }
 
     /// Visits the columns in Redis and in the archive. Returns a scan that can read them, and the memory that it takes.

@@ -28,6 +28,7 @@ mod names;
 mod ordered_reader;
 mod page;
 mod prometheus_view;
+mod samples;
 mod scan;
 mod series;
 mod sheet;
@@ -44,6 +45,7 @@ use std::sync::Arc;
 use archived::Archived;
 pub use cache::{Cache, Computed};
 pub use column_listing::Scope;
+pub use columns::Column;
 use context::{Context, PartialWindows};
 pub use cursor::Cursor;
 pub use engine::{Answer, Outcome, Request, is_present};
@@ -51,6 +53,7 @@ pub use error::QueryError;
 use jiff::tz::TimeZone;
 pub use listing::NameKind;
 pub use page::Page;
+pub use samples::SampleScan;
 use scan::Scan;
 use series::{read_points, read_windows, step_within_day};
 pub use sheet::{Sheet, SheetStyle, for_terminal};
@@ -102,6 +105,7 @@ pub enum Resolution {
 }
 
 /// What all queries share. It answers none itself, so that every read has to say whose it is.
+#[derive(Clone)]
 pub struct QueryService(Queries);
 
 /// One team's access to the stored data.

@@ -166,6 +166,11 @@ impl Warnings {
         self.0.lock().iter().find(|warning| warning.is_temporary()).map(Warning::to_string)
     }
 
+    /// Why the answer lacks points for good.
+    pub fn loss(&self) -> Option<String> {
+        self.0.lock().iter().find(|warning| matches!(warning, Warning::Lost(_))).map(Warning::to_string)
+    }
+
     /// The step of the longest rollup that the range cuts, and whose points are gone.
     pub fn cut_rollup(&self) -> Option<i64> {
         let step_of =

@@ -1,6 +1,6 @@
 //! A lease is a lock that expires. It keeps two processes from doing the same background work.
 //!
-//! A holder that stalls may lose it, so it protects no data. Each change to a manifest checks its own inputs.
+//! A holder that stalls may lose it, so each change checks its own inputs, or that the lease is still held.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -15,7 +15,11 @@ use crate::model::Shard;
 
 static SCRIPT: LazyLock<Script> = script!(even_when_full "lease");
 
-const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
+const LENGTH: Duration = Duration::from_secs(10);
+/// Clients wait for the lease of the records, also after its holder has died. It still outlasts that holder's last write.
+const RECORDS_LENGTH: Duration = Duration::from_secs(3);
+const RENEWALS_PER_LENGTH: u32 = 5;
+const TURN_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// The kinds of work that have a lease each.
 #[derive(Clone, Copy)]
@@ -25,27 +29,33 @@ pub enum Work {
     Retention,
     Archive,
     Upgrade,
+    /// Changing the records of RedisTimeSeries keys, and writing samples that depend on others.
+    Records,
+    /// Deleting or moving the samples of such keys.
+    Samples,
 }
 
 pub struct Lease<'a> {
     node: NodeHandle<'a>,
-    key: String,
-    token: String,
+    pub(super) key: String,
+    pub(super) token: String,
+    length: Duration,
 }
 
 impl<'a> Lease<'a> {
     /// `None` if another process has it.
     pub async fn take(connection: &'a StoreConnection, work: Work) -> Result<Option<Self>, StoreError> {
-        let (shard, name) = match work {
-            Work::Fold(partition) => (partition.first_shard(), "fold"),
-            Work::Compact(partition) => (partition.first_shard(), "compact"),
-            Work::Retention => (Shard::FIRST, "retention"),
-            Work::Archive => (Shard::FIRST, "archive"),
-            Work::Upgrade => (Shard::FIRST, "upgrade"),
-        };
-        let key = connection.keys.of_shard(shard, "lease", name);
-        let lease = Self { node: connection.on(shard), key, token: format!("{:032x}", rand::random::<u128>()) };
+        let lease = Self::untaken(connection, work);
         Ok(lease.send("take").await?.then_some(lease))
+    }
+
+    /// Like [`Self::wait_for`], for a lease that is held briefly and often. Processes that all want it take turns.
+    pub(super) async fn wait_in_turn(connection: &'a StoreConnection, work: Work) -> Result<Self, StoreError> {
+        let lease = Self::untaken(connection, work);
+        while !lease.send("queue").await? {
+            tokio::time::sleep(TURN_POLL_INTERVAL).await;
+        }
+        Ok(lease)
     }
 
     /// Waits until no other process has it.
@@ -62,7 +72,7 @@ impl<'a> Lease<'a> {
     pub async fn hold_during<T>(&self, work: impl Future<Output = T>) -> T {
         let keep_renewing = async {
             loop {
-                tokio::time::sleep(RENEWAL_INTERVAL).await;
+                tokio::time::sleep(self.length / RENEWALS_PER_LENGTH).await;
                 _ = self.renew().await;
             }
         };
@@ -80,7 +90,27 @@ impl<'a> Lease<'a> {
         self.send("renew").await.map(drop)
     }
 
+    fn untaken(connection: &'a StoreConnection, work: Work) -> Self {
+        let (shard, name) = match work {
+            Work::Fold(partition) => (partition.first_shard(), "fold"),
+            Work::Compact(partition) => (partition.first_shard(), "compact"),
+            Work::Retention => (Shard::FIRST, "retention"),
+            Work::Archive => (Shard::FIRST, "archive"),
+            Work::Upgrade => (Shard::FIRST, "upgrade"),
+            Work::Records => (Shard::FIRST, "records"),
+            Work::Samples => (Shard::FIRST, "samples"),
+        };
+        Self {
+            node: connection.on(shard),
+            key: connection.keys.of_shard(shard, "lease", name),
+            token: format!("{:032x}", rand::random::<u128>()),
+            length: if matches!(work, Work::Records) { RECORDS_LENGTH } else { LENGTH },
+        }
+    }
+
     async fn send(&self, action: &str) -> Result<bool, StoreError> {
-        self.node.script(&self.key, SCRIPT.key(&self.key).arg(&self.token).arg(action)).await
+        let mut script = SCRIPT.key(&self.key);
+        script.key(format!("{}:next", self.key)).arg(&self.token).arg(action).arg(self.length.as_millis() as u64);
+        self.node.script(&self.key, &script).await
     }
 }

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, RetentionRule, Span, Tier, Tiers};
 
+/// The label with which a series names a retention of its own.
+pub const OWN_RETENTION_LABEL: &str = "__retention__";
+
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Retention {
     pub raw: Span,
@@ -31,12 +34,23 @@ impl Retention {
     /// This retention, with the parts that were set explicitly in `config` replaced.
     pub fn with_given(&self, config: &Config) -> Self {
         let (own, settings, given) = (self.clone(), Self::of_settings(config), config.given);
+        let added_by_store = self.own_rules().filter(|rule| !settings.rules.contains(rule));
+        let given_rules = added_by_store.chain(&settings.rules).cloned().collect();
         Self {
             raw: if given.raw { settings.raw } else { own.raw },
             rollups: if given.rollups { settings.rollups } else { own.rollups },
             archive: if given.archive_retention { settings.archive } else { own.archive },
-            rules: if given.rules { settings.rules } else { own.rules },
+            rules: if given.rules { given_rules } else { own.rules },
         }
+    }
+
+    /// The rules that the store has added for the series that name a retention of their own.
+    pub fn own_rules(&self) -> impl Iterator<Item = &RetentionRule> {
+        self.rules.iter().filter(|rule| is_own(rule))
+    }
+
+    pub fn without_own_rules(&self) -> Self {
+        Self { rules: self.rules.iter().filter(|rule| !is_own(rule)).cloned().collect(), ..self.clone() }
     }
 
     /// The index of the first rule that matches the series with this text.
@@ -111,4 +125,8 @@ impl Retention {
             *tiers = Tiers::new(tiers.all().iter().filter(|tier| age <= tier.retention).copied().collect());
         }
     }
+}
+
+fn is_own(rule: &RetentionRule) -> bool {
+    rule.selector.as_str().strip_prefix('{').is_some_and(|matchers| matchers.starts_with(OWN_RETENTION_LABEL))
 }

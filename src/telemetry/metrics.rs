@@ -33,6 +33,7 @@ impl Protocol {
     pub const PROMETHEUS_TEXT: Self = Self("prometheus_text");
     pub const PUSHGATEWAY: Self = Self("pushgateway");
     pub const OTLP: Self = Self("otlp");
+    pub const RESP: Self = Self("resp");
     /// Points that were replayed from the spool.
     pub const SPOOL: Self = Self("spool");
 
@@ -48,6 +49,7 @@ impl Protocol {
         Self::PROMETHEUS_TEXT,
         Self::PUSHGATEWAY,
         Self::OTLP,
+        Self::RESP,
         Self::SPOOL,
     ];
 }

@@ -7,9 +7,9 @@ use super::kinds::Kind;
 use crate::model::SeriesId;
 use crate::model::time::{self, Bucket, DAY, HOUR, SECOND};
 use crate::storage::connection::StoreConnection;
-use crate::storage::keys;
 use crate::storage::open::names;
 use crate::storage::policy::Policy;
+use crate::storage::{keys, records};
 
 /// When a key should expire, in Unix seconds.
 pub struct Expiry {
@@ -47,6 +47,9 @@ impl Kind<'_> {
             },
             Self::Lease | Self::Cached | Self::CacheSizes | Self::Probe => after(10 * SECOND),
             Self::OtlpOwners => after(policy.longest_raw() + DAY),
+            Self::RecordsPage | Self::RecordsVersion => {
+                Expiry { acceptable: 0..=i64::MAX, wanted: records::expiry(policy) }
+            }
             Self::Daemons => after(HOUR),
             Self::Confirmed => after(DAY),
             Self::Metadata => after(2 * DAY),

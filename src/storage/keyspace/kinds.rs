@@ -46,6 +46,9 @@ pub enum Kind<'a> {
     ActiveSeries,
     ActiveCounts,
     OtlpOwners,
+    /// A page of the records of RedisTimeSeries keys, or of their newest samples.
+    RecordsPage,
+    RecordsVersion,
     /// A cached query reply, or a claim to be computing one.
     Cached,
     CacheSizes,
@@ -117,6 +120,8 @@ impl<'a> Kind<'a> {
             ["active", "0", _, _, name] if name.starts_with('s') => Self::ActiveSeries,
             ["active", "0", _, _, name] if name.starts_with('m') => Self::ActiveCounts,
             ["otlp", number, _] => if_shard(number, Self::OtlpOwners)?,
+            ["rts", "0", "records" | "newest", _] => Self::RecordsPage,
+            ["rts", "0", "version"] => Self::RecordsVersion,
             ["cache", number, "sizes"] => if_shard(number, Self::CacheSizes)?,
             ["cache", number, _] | ["cache", number, _, "claim"] => if_shard(number, Self::Cached)?,
             ["confirmed", number, _] => if_shard(number, Self::Confirmed)?,
@@ -136,7 +141,9 @@ impl<'a> Kind<'a> {
             | Self::Daemons
             | Self::Losses
             | Self::Metadata
+            | Self::RecordsPage
             | Self::OtlpOwners => "hash",
+            Self::RecordsVersion => "string",
             Self::Open { .. } | Self::CacheSizes => "zset",
             Self::Meta | Self::Slice { .. } | Self::Lease | Self::Cached | Self::Confirmed | Self::Probe => "string",
             Self::Journal => "list",
@@ -163,6 +170,7 @@ impl<'a> Kind<'a> {
     /// Whether the key's expiry must be moved when a retention is raised. A segment's follows its manifest instead.
     pub fn follows_retention(self) -> bool {
         matches!(self, Self::Open { .. } | Self::Names { .. } | Self::Journal | Self::Losses | Self::OtlpOwners)
+            || matches!(self, Self::RecordsPage | Self::RecordsVersion)
     }
 }
 

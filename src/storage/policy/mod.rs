@@ -5,6 +5,7 @@
 
 mod classes;
 mod inheritance;
+mod own_retention;
 #[cfg(test)]
 mod tests;
 
