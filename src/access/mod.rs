@@ -1,5 +1,7 @@
 //! Who may do what over HTTP: the tokens and the TLS certificate, which are reloaded when their files change.
 
+mod pass;
+mod readers;
 mod reloading;
 mod tls;
 mod tokens;
@@ -7,6 +9,8 @@ mod tokens;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use pass::Pass;
+pub use readers::ReadToken;
 use reloading::Reloading;
 pub use tls::{ALPN_HTTP_2, crypto_provider};
 use tokens::Token;

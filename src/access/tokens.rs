@@ -46,6 +46,7 @@ pub struct Sender {
 
 pub struct Token {
     digest: [u8; 32],
+    pub secret: Secret,
     pub sender: Arc<Sender>,
     pub scopes: Vec<Scope>,
 }
@@ -53,7 +54,8 @@ pub struct Token {
 impl Token {
     fn new(secret: &Secret, sender: Sender, scopes: Vec<Scope>) -> Self {
         hide_from_log(secret.reveal());
-        Self { digest: Sha256::digest(secret.reveal()).into(), sender: Arc::new(sender), scopes }
+        let digest = Sha256::digest(secret.reveal()).into();
+        Self { digest, secret: secret.clone(), sender: Arc::new(sender), scopes }
     }
 
     pub fn with_all_scopes(secret: &Secret, quota: u64) -> Self {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use crate::model::time::Bucket;
+use crate::model::time::{self, Bucket};
 use crate::storage::{Partition, Policy, StoreConnection};
 
 const FORMAT: u32 = 1;
@@ -39,6 +39,8 @@ pub enum Holds {
     Parquet { day: Day },
     /// A tier's file from the archive. Only `days` of it count, and the `outdated` ones may lack raw points.
     Rollups { step: i64, days: Vec<Day>, outdated: Vec<Day> },
+    /// A day's events, one a line.
+    Events { day: Day },
 }
 
 /// It is written as a date.
@@ -70,13 +72,22 @@ impl Manifest {
             let has_expired = day.end().saturating_add(life) <= self.began_at;
             !has_expired && !deletions().any(|(_, deletion)| deletion.touches(&day.range()))
         };
-        previous.days().difference(&self.days()).copied().find(is_lost)
+        let keeps_events = |day: &Bucket| day.end().saturating_add(policy.events_of(*day)) > time::now();
+        let of_points = previous.days().difference(&self.days()).copied().find(is_lost);
+        of_points.or_else(|| previous.event_days().difference(&self.event_days()).copied().find(keeps_events))
     }
 
+    fn event_days(&self) -> BTreeSet<Bucket> {
+        let day_of = |file: &Entry| if let Holds::Events { day } = file.holds { Some(day.0) } else { None };
+        self.files.iter().filter_map(day_of).collect()
+    }
+
+    /// The days that have points or rollups.
     fn days(&self) -> BTreeSet<Bucket> {
         let days = self.files.iter().flat_map(|file| match &file.holds {
             Holds::Samples { day } | Holds::Windows { day, .. } | Holds::Parquet { day } => std::slice::from_ref(day),
             Holds::Rollups { days, .. } => days,
+            Holds::Events { .. } => &[],
         });
         days.map(|day| day.0).collect()
     }

@@ -24,6 +24,20 @@ pub struct Arguments {
     token: Option<String>,
 }
 
+impl Arguments {
+    pub fn has_url(&self) -> bool {
+        self.url.is_some()
+    }
+
+    /// `--token`, or else `auth.token`.
+    pub fn token(&self, config: &Config) -> Result<Option<Secret>, ClientError> {
+        match &self.token {
+            Some(token) => token.trim().parse().map(Some).map_err(ClientError::Token),
+            None => Ok(config.auth.token.get().cloned()),
+        }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error("http.listen is off, so there is no daemon to find")]
@@ -53,10 +67,16 @@ pub struct Reply {
 impl Client {
     /// A client for the daemon at `--url`, or else the local one. `timeout` applies to each request.
     pub fn new(config: &Config, arguments: &Arguments, timeout: Duration) -> Result<Self, ClientError> {
-        let token = match &arguments.token {
-            Some(token) => Some(token.trim().parse().map_err(ClientError::Token)?),
-            None => config.auth.token.get().cloned(),
-        };
+        Self::with_token(config, arguments, arguments.token(config)?, timeout)
+    }
+
+    /// Like [`Client::new`], for a command that chooses its token itself.
+    pub fn with_token(
+        config: &Config,
+        arguments: &Arguments,
+        token: Option<Secret>,
+        timeout: Duration,
+    ) -> Result<Self, ClientError> {
         let Some(url) = &arguments.url else { return Self::local(config, token, timeout) };
         let url = normalize_url(url).ok_or(ClientError::Url)?;
         Ok(Self::build(url, token, true, timeout))

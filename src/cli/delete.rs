@@ -133,6 +133,7 @@ async fn delete(
             return Err(format!("nothing is deleted, as some points cannot be reached now. {cause}").into());
         }
         jobs::delete::begin(&store, &archive, &deletion).await?;
+        inspector.audit_delete(describe(&deletion, &counts)).await;
         inspector.clear_query_cache().await?;
         let finished = jobs::delete::finish(&store, &archive, &show_steps).await;
         finished.map_err(|error| format!("{error}. {UNFINISHED}"))?;
@@ -145,6 +146,13 @@ async fn delete(
         }
     }
     Ok(Report::new(&deletion, has_consent, counts, &warnings))
+}
+
+/// The text of a delete's audit event.
+fn describe(deletion: &Deletion, counts: &[(Series, u64)]) -> String {
+    let points: u64 = counts.iter().map(|(_, points)| points).sum();
+    let (from, to) = (time::timestamp(deletion.from), time::timestamp(deletion.to));
+    format!("deleted {points} points of {} series from {from:.0} to {to:.0}: {}", counts.len(), deletion.selector)
 }
 
 impl Report {

@@ -11,6 +11,7 @@ mod export;
 mod health;
 mod import;
 mod load;
+mod login;
 mod migrate;
 mod output;
 mod pages;
@@ -84,6 +85,9 @@ enum Command {
     /// Remove a selector's points from Redis, the rollups and the archive. Without --yes, only say what would go
     #[command(after_help = delete::EXAMPLES)]
     Delete(Box<delete::Arguments>),
+    /// Print a link that signs a browser in to the explorer. It works once, for five minutes
+    #[command(after_help = login::EXAMPLES)]
+    Login(login::Arguments),
     /// Exit with 0 if the daemon at http.listen is ready for writes
     #[command(after_help = "Example:\n  tidegate health --config tidegate.toml")]
     Health,
@@ -129,6 +133,7 @@ fn dispatch(Arguments { config, command }: Arguments) -> Outcome {
             Command::Import(arguments) => import::run(&config, &arguments),
             Command::Export(arguments) => export::run(&config, &arguments),
             Command::Delete(arguments) => delete::run(&config, &arguments).await,
+            Command::Login(arguments) => login::run(&config, &arguments).await,
             Command::Health => health::run(&config),
             Command::Plan(arguments) => plan::run(&config, &arguments).await,
             Command::Doctor(arguments) => doctor::run(&config, &arguments).await,

@@ -45,7 +45,12 @@ impl Display for RestoreReport {
             count(self.files),
             size(self.bytes)
         )?;
-        writeln!(out, "wrote {} points to Redis", count(self.points))?;
+        writeln!(
+            out,
+            "wrote {} points to Redis, and {} events that it lacked",
+            count(self.points),
+            count(self.events)
+        )?;
         self.warnings.iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))
     }
 }

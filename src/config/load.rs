@@ -32,6 +32,7 @@ impl Config {
             raw: is_given("retention.raw"),
             rollups: is_given("retention.rollups"),
             rules: is_given("retention.rules"),
+            events: is_given("retention.events"),
             archive_url: is_given("archive.url"),
             archive_retention: is_given("archive.retention"),
             max_hold: is_given("archive.max_hold"),

@@ -82,6 +82,7 @@ pub struct Given {
     pub raw: bool,
     pub rollups: bool,
     pub rules: bool,
+    pub events: bool,
     pub archive_url: bool,
     pub archive_retention: bool,
     pub max_hold: bool,
@@ -146,7 +147,12 @@ section!(Storage {
     max_memory: MemoryLimit = MemoryLimit::Percent(80),
 });
 
-section!(Retention { raw: Span = Span::days(7), rollups: Tiers = Tiers::standard(), rules: Vec<RetentionRule> = Vec::new() });
+section!(Retention {
+    raw: Span = Span::days(7),
+    rollups: Tiers = Tiers::standard(),
+    rules: Vec<RetentionRule> = Vec::new(),
+    events: Span = Span::days(90),
+});
 
 /// Another retention for some series. What it leaves out is inherited.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]

@@ -30,6 +30,7 @@ fn require(holds: bool, setting: &'static str, rule: &'static str) -> Result<(),
 fn check_durations(config: &Config) -> Result<(), ConfigError> {
     for (setting, span) in [
         ("retention.raw", config.retention.raw),
+        ("retention.events", config.retention.events),
         ("limits.client_timeout", config.limits.client_timeout),
         ("limits.http_idle", config.limits.http_idle),
         ("limits.tcp_idle", config.limits.tcp_idle),

@@ -39,7 +39,7 @@ pub async fn refuse_other_sites(State(serving): State<Serving>, request: Request
     ApiError::new(StatusCode::FORBIDDEN, cause).into_response()
 }
 
-fn is_cross_origin(headers: &HeaderMap) -> bool {
+pub fn is_cross_origin(headers: &HeaderMap) -> bool {
     if let Some(site) = header_text(headers, FETCH_SITE) {
         // `none` means that the user made the request, not a page.
         return !matches!(site, "same-origin" | "none");

@@ -1,14 +1,17 @@
 //! The HTTP interface. docs/reference/http.md describes each route.
 //!
 //! A route needs the token scope of the router that declares it: `open_routes`, `write_routes` or `read_routes`.
+//! The last of these also takes the cookie of a session.
 //! It reads through a [`Caller`], which sees only what the token's team may see.
 
 mod body;
 mod browser;
 mod caller;
+mod cookie;
 mod disconnect;
 mod error;
 mod error_shape;
+mod events;
 mod explorer;
 mod exposition;
 mod grpc;
@@ -23,6 +26,7 @@ mod promql;
 mod read;
 mod reply;
 mod server;
+mod session;
 mod socket;
 mod status;
 mod window;
@@ -39,14 +43,14 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use caller::{Caller, QueryGate};
 use error::ApiError;
+use guard::Need;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use crate::access::Scope;
-use crate::ingest::Ingest;
+use crate::ingest::{EventIntake, Ingest};
 use crate::net::Serving;
 use crate::query::{Cache, QueryService};
-use crate::storage::Store;
+use crate::storage::{Store, StoreConnector};
 
 /// The memory for query results that slow clients have yet to take.
 const REPLY_BUDGET_BYTES: usize = 128 << 20;
@@ -54,7 +58,10 @@ const REPLY_BUDGET_BYTES: usize = 128 << 20;
 struct Api {
     serving: Serving,
     ingest: Arc<Ingest>,
+    events: EventIntake,
     store: Store,
+    /// Sessions have connections of their own, so that checking one never waits behind a large read.
+    sessions: StoreConnector,
     queries: QueryGate,
     cache: Option<Cache<ApiError>>,
     /// One permit for each byte of `limits.bodies`.
@@ -72,7 +79,9 @@ pub async fn serve(serving: Serving, listener: TcpListener, ingest: Arc<Ingest>,
     let api = Arc::new(Api {
         serving: serving.clone(),
         ingest,
+        events: EventIntake::new(&store),
         store: store.clone(),
+        sessions: StoreConnector::new(&store),
         queries: QueryGate::new(queries),
         cache: Cache::new(&serving.config, &serving.metrics, &store),
         body_budget: Arc::new(Semaphore::new(serving.config.limits.bodies.bytes())),
@@ -89,19 +98,23 @@ fn router(api: Arc<Api>) -> Router {
     open_routes(&api)
         .merge(write_routes(&api))
         .merge(read_routes(&api))
+        .merge(login_routes(&api))
         .merge(unknown_routes(&api))
         .layer(from_fn_with_state(api.serving.clone(), browser::refuse_other_sites))
         .layer(from_fn(error_shape::reshape_errors))
         .with_state(api)
 }
 
-/// The routes for probes and scrapers, which need no token.
+/// The routes that need no token: those for probes and scrapers, and those that a browser needs in order to sign in.
 fn open_routes(api: &Arc<Api>) -> Routes {
     let routes = Router::new()
         .route("/health", get(status::health))
         .route("/ready", get(status::ready))
         .route("/metrics", get(status::metrics))
-        .route("/ping", get(influx::ping));
+        .route("/ping", get(influx::ping))
+        .route("/", get(explorer::page))
+        .route("/explorer/{file}", get(explorer::file))
+        .route("/v1/session", post(session::sign_in).delete(session::sign_out));
     with_common_handling(api, routes)
 }
 
@@ -126,11 +139,12 @@ fn write_routes(api: &Arc<Api>) -> Routes {
         .route("/api/v2/orgs", get(influx::v2::list_orgs))
         .route("/api/v2/buckets", get(influx::v2::list_buckets).post(influx::v2::create_bucket))
         .route("/api/v2/buckets/{id}", get(influx::v2::bucket).patch(influx::v2::bucket));
-    let routes = with_common_handling(api, routes);
-    guard::require_scope(&api.serving, Scope::Write, routes)
+    // Only one router may answer a path's wrong methods, and for this path `read_routes` does.
+    let events = measured(api, Router::new().route("/v1/events", post(events::post)));
+    guard::require(api, Need::Write, with_common_handling(api, routes).merge(events))
 }
 
-/// The routes that need a token with the read scope.
+/// The routes that need a token with the read scope, or a session.
 fn read_routes(api: &Arc<Api>) -> Routes {
     let routes = Router::new()
         .route("/api/v1/read", post(prometheus::read))
@@ -154,22 +168,31 @@ fn read_routes(api: &Arc<Api>) -> Routes {
         .route("/v1/names/fields", get(names::fields))
         .route("/v1/names/labels", get(names::labels))
         .route("/v1/names/values", get(names::values))
-        .route("/v1/status", get(status::summary))
-        .route("/", get(explorer::page))
-        .route("/explorer/{file}", get(explorer::file));
+        .route("/v1/events", get(events::list))
+        .route("/v1/status", get(status::summary));
     let routes = with_common_handling(api, routes).layer(from_fn(disconnect::cancel_on_disconnect));
-    guard::require_scope(&api.serving, Scope::Read, routes)
+    guard::require(api, Need::Read, routes)
+}
+
+/// A session will not do here, or it could outlive its end by beginning others.
+fn login_routes(api: &Arc<Api>) -> Routes {
+    let routes = Router::new().route("/v1/login", post(session::issue_code));
+    guard::require(api, Need::ReadToken, with_common_handling(api, routes))
 }
 
 /// Any known token will do here, so that a client with a misspelt path hears of that, and not of a missing scope.
 fn unknown_routes(api: &Arc<Api>) -> Routes {
     let routes = with_common_handling(api, Router::new().fallback(no_such_route));
-    guard::require_any_token(&api.serving, routes)
+    guard::require(api, Need::Anything, routes)
 }
 
 /// Answers a wrong method in JSON, and measures each request.
 fn with_common_handling(api: &Arc<Api>, routes: Routes) -> Routes {
-    routes.method_not_allowed_fallback(wrong_method).layer(from_fn_with_state(api.clone(), measure))
+    measured(api, routes.method_not_allowed_fallback(wrong_method))
+}
+
+fn measured(api: &Arc<Api>, routes: Routes) -> Routes {
+    routes.layer(from_fn_with_state(api.clone(), measure))
 }
 
 async fn no_such_route() -> ApiError {

@@ -145,7 +145,7 @@ pub fn parse_query(parameters: &Parameters, default_span: Option<i64>) -> Result
     })
 }
 
-fn parse_range(parameters: &Parameters, default_span: Option<i64>) -> Result<RangeInclusive<i64>, ApiError> {
+pub fn parse_range(parameters: &Parameters, default_span: Option<i64>) -> Result<RangeInclusive<i64>, ApiError> {
     let now = time::now();
     let zone = window::zone(parameters)?.unwrap_or(TimeZone::UTC);
     let default_to = if default_span.is_some() { now } else { i64::MAX };
@@ -158,7 +158,7 @@ fn parse_range(parameters: &Parameters, default_span: Option<i64>) -> Result<Ran
     Ok(from..=to)
 }
 
-fn parse_matchers(parameters: &Parameters) -> Result<Vec<Matcher>, ApiError> {
+pub fn parse_matchers(parameters: &Parameters) -> Result<Vec<Matcher>, ApiError> {
     let texts: Vec<String> = parameters.all("match")?;
     // They are counted first, because compiling a pattern is costly.
     if texts.len() > MAX_MATCHERS {

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::State;
+use axum::http::Extensions;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use prometheus::core::Collector;
 use serde_json::{Value, json};
 
-use super::{ApiError, Caller, Shared};
+use super::{ApiError, Caller, Shared, guard};
 use crate::ingest::Unavailable;
 use crate::model::time;
 
@@ -36,7 +37,7 @@ pub async fn metrics(State(api): Shared) -> Result<impl IntoResponse, ApiError> 
 }
 
 /// The figures that the explorer shows about the daemon.
-pub async fn summary(caller: Caller) -> Json<Value> {
+pub async fn summary(caller: Caller, extensions: Extensions) -> Json<Value> {
     let api = &caller.api;
     let metrics = &api.serving.metrics;
     let now = time::now();
@@ -54,6 +55,7 @@ pub async fn summary(caller: Caller) -> Json<Value> {
             "memory_used_bytes": total(&metrics.redis_memory_used),
             "memory_max_bytes": total(&metrics.redis_memory_max),
         },
+        "signed_in_as": guard::signed_in_as(&extensions),
         "skewed": skewed.collect::<Value>(),
     }))
 }

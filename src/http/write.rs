@@ -81,7 +81,7 @@ pub fn count_refusal(api: &Api, protocol: Protocol) -> impl Fn(&ApiError) {
 }
 
 /// InfluxDB 3 spells the units out, and has a word for none.
-fn precision(text: &str) -> Result<Option<Unit>, TimeError> {
+pub fn precision(text: &str) -> Result<Option<Unit>, TimeError> {
     match text {
         "auto" => Ok(None),
         "second" => Ok(Some(Unit::Seconds)),
@@ -173,12 +173,16 @@ pub fn answer_whole_or_partial(receipt: &Receipt, success: StatusCode) -> Respon
 }
 
 fn refusal(receipt: &Receipt, summary: &str) -> Response {
+    answer(receipt, with_error(format!("{summary}: {}", receipt.errors.join("; ")), receipt))
+}
+
+/// A 400 with the members of `receipt`, beside the usual `error`.
+pub fn with_error(error: String, receipt: &impl Serialize) -> Response {
     #[derive(Serialize)]
-    struct Refused<'a> {
+    struct Refused<'a, T> {
         error: String,
         #[serde(flatten)]
-        receipt: &'a Receipt,
+        receipt: &'a T,
     }
-    let error = format!("{summary}: {}", receipt.errors.join("; "));
-    answer(receipt, (StatusCode::BAD_REQUEST, Json(Refused { error, receipt })))
+    (StatusCode::BAD_REQUEST, Json(Refused { error, receipt })).into_response()
 }

@@ -12,6 +12,7 @@ use super::{Job, Report, pause};
 use crate::client::StoreError;
 use crate::model::time::{self, SECOND};
 use crate::storage::compaction::Rank;
+use crate::storage::events::{Action, audit};
 use crate::storage::{Lease, Policy, StoreConnection, Work, gaps, meta, segments, upgrade};
 
 /// A daemon of format 1 takes writes for up to about 9 s after the meta key has changed, and then stops.
@@ -80,6 +81,7 @@ fn convert<'a>(connection: &'a StoreConnection, report: &'a mut Report) -> Local
         }
         upgrade::delete_old_records(connection).await?;
         meta::amend(connection, &|policy| policy.upgrade = None).await?;
+        audit(connection, Action::Migrate, "migrated the store from format 1 to format 2".into()).await;
         for partition in connection.keys.partitions() {
             segments::load(connection, partition).await?;
         }

@@ -132,14 +132,7 @@ impl FromStr for ExtraLabel {
 
 impl WriteLabels {
     pub fn new(mut extra: Vec<ExtraLabel>, database: Database) -> Result<Self, ExtraLabelError> {
-        extra.sort_by(|a, b| a.name.cmp(&b.name));
-        extra.dedup();
-        if extra.len() > limits::LABELS {
-            return Err(Invalid::ManyLabels.into());
-        }
-        if let Some(pair) = extra.windows(2).find(|pair| pair[0].name == pair[1].name) {
-            return Err(ExtraLabelError::Conflict(excerpt(&pair[0].name)));
-        }
+        check_extra(&mut extra)?;
         Ok(Self { extra, database })
     }
 
@@ -175,6 +168,19 @@ impl WriteLabels {
             std::mem::swap(series, scratch);
         }
     }
+}
+
+/// Sorts the labels that a write asks for, and drops repeated ones. Fails if two differ only in their value.
+pub fn check_extra(extra: &mut Vec<ExtraLabel>) -> Result<(), ExtraLabelError> {
+    extra.sort_by(|a, b| a.name.cmp(&b.name));
+    extra.dedup();
+    if extra.len() > limits::LABELS {
+        return Err(Invalid::ManyLabels.into());
+    }
+    if let Some(pair) = extra.windows(2).find(|pair| pair[0].name == pair[1].name) {
+        return Err(ExtraLabelError::Conflict(excerpt(&pair[0].name)));
+    }
+    Ok(())
 }
 
 pub fn check_limits(series: &str) -> Result<(), Invalid> {

@@ -201,7 +201,7 @@ fn push_escaped_bytes(out: &mut Vec<u8>, mut rest: &[u8]) {
     out.extend_from_slice(rest);
 }
 
-pub(super) fn check_name(kind: &'static str, name: &str) -> Result<(), Invalid> {
+pub fn check_name(kind: &'static str, name: &str) -> Result<(), Invalid> {
     match name.len() {
         0 => Err(Invalid::EmptyName(kind)),
         1..=limits::NAME_BYTES => Ok(()),

@@ -3,6 +3,7 @@
 //! This file walks between samples, and `serde_json` reads each one, so memory does not grow with their number.
 
 mod collectd;
+mod events;
 mod explain;
 mod flat;
 mod layout;
@@ -12,6 +13,7 @@ mod tests;
 mod victoria;
 mod write;
 
+pub use events::{EventParser, SentEvent};
 use explain::{describe, show};
 pub use flat::FlatSchema;
 use layout::Extent;

@@ -87,6 +87,22 @@ impl Keys {
         format!("{}:metadata:{day}", self.prefix)
     }
 
+    /// The stream of a day's events. It has no hash tag, so that its readers find it under one name everywhere.
+    pub fn events(&self, day: Bucket) -> String {
+        format!("{}:ev:{day}", self.prefix)
+    }
+
+    /// On a Cluster, its hash tag is the whole name of the day's stream, which puts both keys in one slot.
+    pub fn event_index(&self, day: Bucket) -> String {
+        let tag = if self.tagged { format!(":{{{}}}", self.events(day)) } else { String::new() };
+        format!("{}:index-ev:{day}{tag}", self.prefix)
+    }
+
+    /// A code, a session or a count of wrong codes. All are in the first shard.
+    pub fn of_sign_in(&self, kind: &str, name: impl Display) -> String {
+        format!("{}{kind}:{name}", self.head(Shard::FIRST))
+    }
+
     pub fn partitions(&self) -> impl Iterator<Item = Partition> + use<> {
         Partition::all().take(self.partition_count())
     }

@@ -1,4 +1,4 @@
-//! How long raw points and rollups are kept.
+//! How long raw points, rollups and events are kept.
 
 use std::collections::BTreeSet;
 
@@ -15,6 +15,17 @@ pub struct Retention {
     pub archive: Option<Span>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<RetentionRule>,
+    #[serde(default = "implied_events", skip_serializing_if = "is_implied_events")]
+    pub events: Span,
+}
+
+/// The retention of events that a record means if it names none, as those from before events do.
+fn implied_events() -> Span {
+    Span::days(90)
+}
+
+fn is_implied_events(events: &Span) -> bool {
+    *events == implied_events()
 }
 
 impl Retention {
@@ -25,6 +36,7 @@ impl Retention {
             rollups: settings.rollups,
             archive: config.archive.retention.0,
             rules: settings.rules,
+            events: settings.events,
         }
     }
 
@@ -36,6 +48,7 @@ impl Retention {
             rollups: if given.rollups { settings.rollups } else { own.rollups },
             archive: if given.archive_retention { settings.archive } else { own.archive },
             rules: if given.rules { settings.rules } else { own.rules },
+            events: if given.events { settings.events } else { own.events },
         }
     }
 
@@ -52,6 +65,7 @@ impl Retention {
             rollups: rule.and_then(|rule| rule.rollups.as_ref()).unwrap_or(&self.rollups).clone(),
             archive: self.archive,
             rules: Vec::new(),
+            events: self.events,
         }
     }
 
@@ -94,7 +108,8 @@ impl Retention {
         let longest = |step| both().filter(|tier| tier.step == step).max_by_key(|tier| tier.retention);
         let tiers: Vec<Tier> = steps.into_iter().filter_map(longest).copied().collect();
         let archive = self.archive.zip(other.archive).map(|(own, other)| own.max(other));
-        Self { raw: self.raw.max(other.raw), rollups: Tiers::new(tiers), archive, rules: self.rules.clone() }
+        let events = self.events.max(other.events);
+        Self { raw: self.raw.max(other.raw), rollups: Tiers::new(tiers), archive, rules: self.rules.clone(), events }
     }
 
     pub fn selectors(&self) -> impl Iterator<Item = &str> {
@@ -104,7 +119,8 @@ impl Retention {
     /// Drops each part that is shorter than `age`.
     pub fn forget_up_to(&mut self, age: i64) {
         let of_rules = self.rules.iter_mut().filter_map(|rule| rule.raw.as_mut());
-        for span in of_rules.chain([&mut self.raw]).chain(&mut self.archive).filter(|span| age > span.nanos()) {
+        let spans = of_rules.chain([&mut self.raw, &mut self.events]).chain(&mut self.archive);
+        for span in spans.filter(|span| age > span.nanos()) {
             *span = Span::seconds(0);
         }
         for tiers in self.rules.iter_mut().filter_map(|rule| rule.rollups.as_mut()).chain([&mut self.rollups]) {

@@ -33,6 +33,8 @@ impl Protocol {
     pub const PROMETHEUS_TEXT: Self = Self("prometheus_text");
     pub const PUSHGATEWAY: Self = Self("pushgateway");
     pub const OTLP: Self = Self("otlp");
+    /// Events, each of which counts as one point.
+    pub const EVENTS: Self = Self("events");
     /// Points that were replayed from the spool.
     pub const SPOOL: Self = Self("spool");
 
@@ -48,6 +50,7 @@ impl Protocol {
         Self::PROMETHEUS_TEXT,
         Self::PUSHGATEWAY,
         Self::OTLP,
+        Self::EVENTS,
         Self::SPOOL,
     ];
 }
@@ -66,11 +69,22 @@ pub enum Denial {
     ForeignHost,
     /// HTTP came to a port for lines.
     WrongProtocol,
+    /// A code for signing in was useless, or came after too many wrong ones.
+    WrongCode,
 }
 
 /// The `reason` label of each [`Denial`], in the enum's order.
-const DENIAL_LABELS: [&str; 8] =
-    ["no_token", "wrong_token", "scope", "network", "tls", "cross_site", "foreign_host", "wrong_protocol"];
+const DENIAL_LABELS: [&str; 9] = [
+    "no_token",
+    "wrong_token",
+    "scope",
+    "network",
+    "tls",
+    "cross_site",
+    "foreign_host",
+    "wrong_protocol",
+    "wrong_code",
+];
 
 const RELABEL_REASON: &str = "relabel";
 

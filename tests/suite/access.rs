@@ -34,8 +34,16 @@ fn the_documented_acl_rule_is_enough() {
     for server in &store.servers {
         server.call::<()>(&[vec!["ACL", "SETUSER"], rule.split_whitespace().collect()].concat());
     }
-    let daemon = store.daemon(&[("redis.url", &url_as(&store, "tidegate:PASSWORD"))]);
+    let url = url_as(&store, "tidegate:PASSWORD");
+    let daemon = store.daemon(&[("redis.url", &url)]);
     exercise(&daemon);
+    let guarded = store.daemon(&[("redis.url", &url), ("auth.token", "t")]);
+    guarded.post("/v1/session", r#"{"code":"wrong"}"#).is(401);
+    let code = guarded.post("/v1/login?p=t", "").is(200).body;
+    let signed_in = guarded.post("/v1/session", code).is(204);
+    let cookie = [("cookie", signed_in.header("set-cookie").unwrap())];
+    assert_mentions(&guarded.request("GET", "/v1/events", &cookie, ()).text(), &["signed in"]);
+    guarded.request("DELETE", "/v1/session", &cookie, ()).is(204);
     for server in &store.servers {
         assert_eq!(server.call::<Vec<redis::Value>>(&["ACL", "LOG"]), [], "a command was denied");
         let clients: String = server.call(&["CLIENT", "LIST"]);

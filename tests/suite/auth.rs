@@ -14,7 +14,9 @@ use crate::rig::{
     tidegate,
 };
 
-const OPEN: [&str; 4] = ["/health", "/ready", "/ping", "/metrics"];
+const OPEN: [&str; 5] = ["/health", "/ready", "/ping", "/metrics", "/"];
+/// These need no token either. `explorer.rs` and `session.rs` try them.
+const FOR_SIGNING_IN: [&str; 2] = ["/explorer/{file}", "/v1/session"];
 /// How the routes that need the write scope start.
 const WRITES: [&str; 11] = [
     "/v1/samples",
@@ -29,6 +31,10 @@ const WRITES: [&str; 11] = [
     "/v1/metrics",
     "/opentelemetry.",
 ];
+
+pub fn is_write(method: &str, route: &str) -> bool {
+    (method, route) == ("POST", "/v1/events") || WRITES.iter().any(|start| route.starts_with(start))
+}
 
 pub fn entry(name: &str, token: &str, scope: &str) -> String {
     format!("[[tokens]]\nname = \"{name}\"\ntoken = \"{token}\"\nscope = \"{scope}\"\n")
@@ -61,6 +67,9 @@ fn each_route_needs_a_token_with_its_scope() {
     let (_store, daemon) = start(&[("auth.tokens_file", &path), ("auth.token", "all-secret"), ("log.level", "debug")]);
     assert!(routes().contains(&"/v1/query") && routes().contains(&"/write"));
     for (route, method) in routes().into_iter().flat_map(|route| [(route, "GET"), (route, "POST")]) {
+        if FOR_SIGNING_IN.contains(&route) {
+            continue;
+        }
         let with = |token| status(&daemon, method, route, &format!("Bearer {token}"));
         let bare = if method == "GET" { daemon.get(route) } else { daemon.post(route, "m n=1i") };
         if OPEN.contains(&route) && method == "GET" {
@@ -73,8 +82,7 @@ fn each_route_needs_a_token_with_its_scope() {
         }
         let challenge = bare.fails_with(401, &["token"]);
         assert!(challenge.header("www-authenticate").unwrap().starts_with("Basic realm="));
-        let is_write = WRITES.iter().any(|start| route.starts_with(start));
-        let (right, other) = if is_write { ("w-secret", "r-secret") } else { ("r-secret", "w-secret") };
+        let (right, other) = if is_write(method, route) { ("w-secret", "r-secret") } else { ("r-secret", "w-secret") };
         assert_eq!([with("wrong-secret"), with(other)], [401, 403], "{method} {route}");
         assert!(![with(right), with("all-secret")].iter().any(|status| [401, 403].contains(status)), "{route}");
     }

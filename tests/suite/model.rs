@@ -48,6 +48,8 @@ impl Game {
     fn command(self, store: &Store, archive: &TempDir) -> Command {
         let url = format!("file://{}", archive.path().display());
         let mut settings = SETTINGS.to_vec();
+        // Deletes leave audit events.
+        settings.push(("retention.events", "9d"));
         settings.extend(self.has_rules.then_some(("retention.rules", RULES)));
         settings.extend(self.has_archive.then_some(("archive.url", url.as_str())));
         store.command(&settings)

@@ -20,13 +20,15 @@ const THEIRS: &str = "token-of-b";
 const ADMIN: &str = "token-of-all";
 
 /// These answer with nothing that a sender has sent.
-const WITHOUT_DATA: [&str; 11] = [
+const WITHOUT_DATA: [&str; 13] = [
     "/health",
     "/ready",
     "/metrics",
     "/ping",
     "/",
     "/explorer/{file}",
+    "/v1/login",
+    "/v1/session",
     "/api/v2/orgs",
     "/api/v1/format_query",
     "/api/v1/status/buildinfo",
@@ -60,9 +62,14 @@ const READS: [(&str, &str); 22] = [
     ("/v1/latest", "metric=shared"),
 ];
 
-/// The same for routes that tell of what a daemon has heard lately.
-const RECENT_READS: [(&str, &str); 4] =
-    [("/api/v1/metadata", ""), ("/v1/status", ""), ("/query", "q=SHOW+DATABASES"), ("/api/v2/buckets", "")];
+/// The same for routes that tell of events, or of what a daemon has heard lately.
+const RECENT_READS: [(&str, &str); 5] = [
+    ("/v1/events", ""),
+    ("/api/v1/metadata", ""),
+    ("/v1/status", ""),
+    ("/query", "q=SHOW+DATABASES"),
+    ("/api/v2/buckets", ""),
+];
 const BUCKET_ROUTE: &str = "/api/v2/buckets/{id}";
 
 fn team_tokens() -> (NamedTempFile, String) {
@@ -157,6 +164,7 @@ fn a_team_hears_nothing_of_anothers_metadata_clocks_databases_or_growth() {
     let daemon = store.daemon(&[("auth.tokens_file", &tokens), ("quota.series", "7")]);
     for (token, word) in [(THEIRS, "secret"), (OURS, "ours")] {
         post(&daemon, token, &format!("/write?db={word}_db"), format!("{word}_clock value=1 {}", now() + DAY)).is(204);
+        post(&daemon, token, "/v1/events", json!({"text": word, "labels": {"team": "a"}}).to_string()).is(200);
         let text = format!("# HELP shared From {word}.\nshared 1\n# HELP {word}_help Text.\n");
         post(&daemon, token, "/api/v1/import/prometheus", text).is(204);
     }

@@ -82,6 +82,7 @@ fn writes_go_on_during_the_upgrade_and_win_over_old_values() {
     assert_eq!(daemon.fields("new"), [json!({"v": 1})]);
     daemon.logged(&["the store is in format 2"]);
     assert_eq!(store.keys("ts:[prjt]*"), [""; 0]);
+    assert!(!store.keys("ts:ev:*").is_empty(), "the upgrade left no audit event");
 }
 
 #[test]

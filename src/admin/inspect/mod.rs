@@ -22,6 +22,7 @@ use redis::{Pipeline, pipe};
 
 use crate::client::{NodeHandle, StoreError};
 use crate::model::time;
+use crate::storage::events::{self, Action};
 use crate::storage::keyspace::kinds::Kind;
 use crate::storage::keyspace::scan::Scan;
 use crate::storage::{Policy, Store, StoreConnection, meta, unarchived};
@@ -84,6 +85,11 @@ impl Inspector {
     /// The store's policy, with whatever the settings add to it.
     pub fn policy(&self) -> Arc<Policy> {
         self.connection.store.policy()
+    }
+
+    /// Records a delete as an audit event.
+    pub async fn audit_delete(&self, text: String) {
+        events::audit(&self.connection, Action::Delete, text).await;
     }
 
     /// The policy that a repair would record if it may delete.

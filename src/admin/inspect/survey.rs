@@ -145,6 +145,7 @@ async fn count_members(node: NodeHandle<'_>, keys: &[Key<'_>]) -> Result<Vec<u64
             "zset" => "ZCARD",
             "set" => "SCARD",
             "list" => "LLEN",
+            "stream" => "XLEN",
             // Any other key counts as one member.
             _ => "EXISTS",
         };

@@ -16,6 +16,7 @@ use crate::config::Layout;
 use crate::jobs;
 use crate::model::time::{Bucket, HOUR, MILLISECOND};
 use crate::storage::compaction::{self, Rank};
+use crate::storage::events::{Action, audit};
 use crate::storage::keyspace::kinds::Kind;
 use crate::storage::keyspace::scan::Scan;
 use crate::storage::segments::{self, Change};
@@ -67,6 +68,8 @@ pub async fn migrate(store: &Store, packed: &Store, progress: &dyn Fn(usize, usi
         clear_open_layout(&connection).await?;
     }
     meta::end_migration(&connection, store.config().storage.layout).await?;
+    let layout = if store.is_packed() { "packed" } else { "open" };
+    audit(&connection, Action::Migrate, format!("migrated {moved} buckets to the {layout} layout")).await;
     Ok(moved)
 }
 
@@ -86,6 +89,7 @@ pub async fn convert_old_keys(store: &Store) -> Result<(), StoreError> {
     }
     errors.extend(Box::pin(upgrade::convert_journals(&connection, Rank::Newest)).await?);
     upgrade::delete_old_records(&connection).await?;
+    audit(&connection, Action::Migrate, "migrated the keys that were left of store format 1".into()).await;
     errors.pop().map_or(Ok(()), Err)
 }
 

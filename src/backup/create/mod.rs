@@ -68,6 +68,7 @@ pub async fn back_up(
         let destination = Destination::open(location, &policy, began_at).await?;
         let run = Run { connection: &connection, destination: &destination, progress };
         let mut files = run.copy_redis(&mut warnings).await?;
+        files.extend(run.copy_events().await?);
         if let Some(archive) = &archive {
             files.extend(run.copy_archive(archive).await?);
         }
@@ -150,6 +151,12 @@ impl Run<'_> {
             warnings.push(format!("Redis key {key} is damaged, so the backup lacks some of its points."));
         }
         self.copy_all(&original::in_partition(self.connection, partition, &manifest)).await
+    }
+
+    async fn copy_events(&self) -> Result<Vec<Entry>, BackupError> {
+        let originals = original::of_events(self.connection).await?;
+        self.progress.begin("copying events", self.work_for(&originals));
+        self.copy_all(&originals).await
     }
 
     async fn copy_archive(&self, archive: &Archive) -> Result<Vec<Entry>, BackupError> {

@@ -15,11 +15,14 @@ use crate::backup::manifest::{Day, Entry, Holds, shard_bits};
 use crate::client::StoreError;
 use crate::codec::segment::Content;
 use crate::model::time::{self, Bucket};
+use crate::storage::events::{Snapshot, stored_days};
 use crate::storage::segments::{Manifest, PageCache, RedisReader, Segment, Source};
 use crate::storage::{Partition, StoreConnection};
 
 /// For the time estimate: reading the keys that a listing names takes about this many times as long as copying it.
 const WORK_PER_LISTED_BYTE: u64 = 1_000;
+/// Likewise, an event takes about as long as this many bytes of a segment.
+const WORK_PER_EVENT: u64 = 1_000;
 
 pub struct Original<'a> {
     pub name: String,
@@ -32,6 +35,7 @@ enum Place<'a> {
     /// The open layout's keys of one partition and day, by their listings.
     Keys(&'a StoreConnection, Bucket, Vec<Arc<Segment>>),
     File(&'a Archive, ObjectMeta),
+    Stream(&'a StoreConnection, Snapshot),
 }
 
 /// The older of two come first.
@@ -87,6 +91,30 @@ pub async fn in_archive(catalog: &Catalog) -> Result<Vec<Original<'_>>, ArchiveE
     Ok(originals)
 }
 
+/// The stream of each day that has events.
+pub async fn of_events(connection: &StoreConnection) -> Result<Vec<Original<'_>>, StoreError> {
+    let mut originals = Vec::new();
+    for day in stored_days(connection, &(i64::MIN..=i64::MAX)).await? {
+        let Some(snapshot) = Snapshot::take(connection, day).await? else { continue };
+        let name = format!("{}-{:032x}.jsonl", day.date(), xxh3_128(snapshot.version().as_bytes()));
+        let place = Place::Stream(connection, snapshot);
+        originals.push(Original { name, holds: Holds::Events { day: Day(day) }, place });
+    }
+    Ok(originals)
+}
+
+async fn write_events(
+    connection: &StoreConnection,
+    mut snapshot: Snapshot,
+    file: &mut NewFile<'_>,
+) -> Result<(), BackupError> {
+    while let Some(events) = snapshot.next(connection).await? {
+        let lines = String::from_iter(events.iter().map(|event| format!("{}\n", serde_json::json!(event))));
+        file.write(lines.as_bytes()).await?;
+    }
+    Ok(())
+}
+
 impl Original<'_> {
     pub async fn copy_to(&self, destination: &Destination<'_>) -> Result<Entry, BackupError> {
         let mut file = destination.start(&self.name).await?;
@@ -109,6 +137,7 @@ impl Original<'_> {
             Place::Segment(_, segment) => segment.bytes,
             Place::Keys(.., listings) => listings.iter().map(|listing| listing.bytes * WORK_PER_LISTED_BYTE).sum(),
             Place::File(_, file) => file.size,
+            Place::Stream(_, snapshot) => snapshot.length() * WORK_PER_EVENT,
         }
     }
 
@@ -117,7 +146,7 @@ impl Original<'_> {
         match &self.place {
             Place::Segment(_, segment) => segment.has_expired(now),
             Place::Keys(.., listings) => listings.iter().all(|listing| listing.has_expired(now)),
-            Place::File(..) => false,
+            Place::File(..) | Place::Stream(..) => false,
         }
     }
 
@@ -131,6 +160,7 @@ impl Original<'_> {
                 }
             }
             Place::Keys(connection, day, listings) => open_keys::write(connection, *day, listings, file).await?,
+            Place::Stream(connection, snapshot) => write_events(connection, snapshot.clone(), file).await?,
             Place::File(archive, original) => {
                 for piece in pieces(original.size) {
                     file.write(&archive.read_bytes(original, piece).await?).await?;
@@ -145,6 +175,7 @@ impl Original<'_> {
             Place::Segment(connection, segment) => format!("Redis key {}", segment.key(&connection.keys)),
             Place::Keys(_, day, _) => format!("the keys of {}", day.date()),
             Place::File(_, file) => format!("archive file {}", file.location),
+            Place::Stream(_, snapshot) => format!("the events of {}", snapshot.day.date()),
         }
     }
 }

@@ -4,6 +4,7 @@
 //! step has the same effect if it is done twice. So a restore that was cut short is simply run again.
 
 mod archived;
+mod events;
 mod merge;
 mod points;
 mod target;
@@ -19,6 +20,7 @@ use super::progress::Progress;
 use crate::archive::CurrentArchive;
 use crate::model::time::{self, Bucket};
 use crate::storage::compaction::lifetime;
+use crate::storage::events::{Action, audit};
 use crate::storage::{Policy, Store, meta};
 use points::PointWriter;
 use target::{Target, TargetArchive};
@@ -33,6 +35,8 @@ pub struct RestoreReport {
     pub bytes: u64,
     /// The raw points that were written to Redis. Those in files that were copied to the archive are not counted.
     pub points: u64,
+    /// The events that the store lacked.
+    pub events: u64,
     /// What the store could not keep.
     pub warnings: Vec<String>,
     /// What the store's jobs could not read or write afterwards.
@@ -48,6 +52,9 @@ pub async fn restore(
     let backup = Backup::verify(location, progress).await?;
     progress.begin("preparing the store", 0);
     let target = Box::pin(Target::prepare(store, archive, &backup)).await?;
+    // This comes before the first write, so that a restore that is cut short is on record too.
+    let backup_time = format!("{:.0}", time::timestamp(backup.began_at));
+    audit(&target.connection, Action::Restore, format!("restore of the backup of {backup_time} from {location}")).await;
     let policy = store.policy();
     let mut warnings = Vec::new();
 
@@ -86,6 +93,7 @@ pub async fn restore(
     if let Some(cause) = &writer.first_refusal {
         warnings.push(format!("{} points were left out. The first: {cause}.", writer.refused));
     }
+    let events = Box::pin(events::restore(&target, &backup, progress)).await?;
     progress.begin("compacting", 0);
     let errors = Box::pin(target.settle()).await?;
     if warnings.is_empty() {
@@ -93,10 +101,11 @@ pub async fn restore(
         meta::amend(&target.connection, &|policy| policy.restored_from = Some(backup.policy.id.clone())).await?;
     }
     Ok(RestoreReport {
-        backup_time: format!("{:.0}", time::timestamp(backup.began_at)),
+        backup_time,
         files: backup.files.len() as u64,
         bytes: total_bytes(backup.files.iter().map(|file| &file.entry)),
         points: writer.written,
+        events,
         warnings,
         errors,
     })

@@ -104,6 +104,9 @@ async fn examine(doctor: &Doctor, arguments: &Arguments) -> Outcome {
             needs_consent = !arguments.yes;
         }
         fixed = Some(with_spinner("mending", inspector.repair(arguments.yes, arguments.thorough)).await?);
+        if may_shorten && !losses.is_empty() {
+            inspector.audit_delete(format!("doctor --fix --yes: {}", losses.join("; "))).await;
+        }
         if may_shorten {
             compact(doctor).await;
         }

@@ -85,7 +85,7 @@ fn old_keys(survey: &Survey, policy: &Policy) -> Finding {
 }
 
 fn big_keys(survey: &Survey) -> Finding {
-    let remedy = "for points, use storage.bucket = \"hour\" or the packed layout; for names, set quota.series";
+    let remedy = "for points, use storage.bucket = \"hour\" or the packed layout; for names, set quota.series; for events, send fewer";
     let describe = |(members, bytes)| format!("keys past {} members or {}", count(members), size(bytes));
     if survey.huge.keys > 0 {
         keys("big_keys", &survey.huge, Status::Fault, &describe(Survey::HUGE), remedy)
@@ -110,8 +110,9 @@ fn retention(survey: &Survey, policy: &Policy) -> Finding {
 }
 
 pub fn describe_retention(policy: &Policy) -> String {
+    let (raw, events) = (time::spell(policy.raw()), time::spell(policy.longest_events()));
     let defaults =
-        format!("retention.raw = {} and retention.rollups = \"{}\"", time::spell(policy.raw()), policy.tiers());
+        format!("retention.events = {events}, retention.raw = {raw} and retention.rollups = \"{}\"", policy.tiers());
     let describe = |rule: &RetentionRule| {
         let raw = rule.raw.map_or(policy.raw(), Span::nanos);
         let tiers = rule.rollups.as_ref().unwrap_or(policy.tiers());

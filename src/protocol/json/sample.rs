@@ -119,7 +119,6 @@ fn read(members: &Members, precision: Option<Unit>, batch: &mut Batch, position:
     Ok(draft.finish(time, position)?)
 }
 
-/// A key may come twice, or under both of its names, as long as its value is the same.
 fn known_keys<'a>(members: &'a Members) -> Result<Keys<'a>, SampleError> {
     let mut keys = Keys::default();
     for member in members.each("key") {
@@ -133,15 +132,7 @@ fn known_keys<'a>(members: &'a Members) -> Result<Keys<'a>, SampleError> {
             "samples" | "metrics" => return Err(SampleError::Wrapper(excerpt(member.name))),
             unknown => return Err(SampleError::UnknownKey(excerpt(unknown))),
         };
-        if member.is_null() {
-            continue;
-        }
-        if let Some(earlier) = *slot
-            && earlier.raw != member.raw
-        {
-            return Err(SampleError::Conflict(excerpt(earlier.name), excerpt(member.name)));
-        }
-        *slot = Some(member);
+        member.fill(slot)?;
     }
     Ok(keys)
 }
@@ -196,7 +187,7 @@ impl Members<'_> {
         self.0.iter().any(|(name, _)| name == key)
     }
 
-    fn each(&self, kind: &'static str) -> impl Iterator<Item = Member<'_, '_>> {
+    pub fn each(&self, kind: &'static str) -> impl Iterator<Item = Member<'_, '_>> {
         self.0.iter().map(move |(name, raw)| Member { kind, name, raw })
     }
 }
@@ -206,7 +197,21 @@ impl<'a> Member<'_, 'a> {
         self.raw == "null"
     }
 
-    fn has_text(self) -> bool {
+    /// Puts it in `slot`, unless it is `null`. A key may come twice, or under two names, if its value is the same.
+    pub fn fill(self, slot: &mut Option<Self>) -> Result<(), SampleError> {
+        if self.is_null() {
+            return Ok(());
+        }
+        if let Some(earlier) = *slot
+            && earlier.raw != self.raw
+        {
+            return Err(SampleError::Conflict(excerpt(earlier.name), excerpt(self.name)));
+        }
+        *slot = Some(self);
+        Ok(())
+    }
+
+    pub fn has_text(self) -> bool {
         !self.is_null() && self.raw != "\"\""
     }
 
@@ -226,7 +231,7 @@ impl<'a> Member<'_, 'a> {
         self.decode('{', "is not an object")
     }
 
-    fn string(self) -> Result<Cow<'a, str>, SampleError> {
+    pub fn string(self) -> Result<Cow<'a, str>, SampleError> {
         self.decode('"', "is not a string").map(|Text(text)| text)
     }
 

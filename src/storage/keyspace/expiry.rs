@@ -7,9 +7,9 @@ use super::kinds::Kind;
 use crate::model::SeriesId;
 use crate::model::time::{self, Bucket, DAY, HOUR, SECOND};
 use crate::storage::connection::StoreConnection;
-use crate::storage::keys;
 use crate::storage::open::names;
 use crate::storage::policy::Policy;
+use crate::storage::{events, keys, sessions};
 
 /// When a key should expire, in Unix seconds.
 pub struct Expiry {
@@ -49,6 +49,13 @@ impl Kind<'_> {
             Self::OtlpOwners => after(policy.longest_raw() + DAY),
             Self::Daemons => after(HOUR),
             Self::Confirmed => after(DAY),
+            Self::Events { day, .. } => {
+                let wanted = events::expiry(policy, day);
+                Expiry { acceptable: wanted..=wanted, wanted }
+            }
+            Self::Code => after(time::nanos(sessions::CODE_LIFETIME)),
+            Self::Session => after(time::nanos(sessions::MAX_IDLE)),
+            Self::Guesses => after(time::nanos(sessions::WRONG_CODE_PERIOD)),
             Self::Metadata => after(2 * DAY),
             Self::Losses => after(policy.longest() + 2 * DAY),
             Self::Quota => after(2 * config.quota.window.nanos()),

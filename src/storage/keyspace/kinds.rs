@@ -55,6 +55,16 @@ pub enum Kind<'a> {
     Losses,
     /// A day's types and help texts of metrics.
     Metadata,
+    /// A day's stream of events, or its index.
+    Events {
+        day: Bucket,
+        index: bool,
+    },
+    /// A one-time code for signing in.
+    Code,
+    Session,
+    /// A count of wrong codes.
+    Guesses,
     /// A count of confirmed writes.
     Confirmed,
     Probe,
@@ -71,8 +81,18 @@ impl<'a> Kind<'a> {
             Some("daemons") => Self::Daemons,
             Some("lost") => Self::Losses,
             Some(name) if name.strip_prefix("metadata:").and_then(bucket).is_some() => Self::Metadata,
+            Some(name) if name.starts_with("ev:") || name.starts_with("index-ev:") => {
+                Self::of_events(keys, key, name).unwrap_or(Self::Unknown)
+            }
             _ => keys.without_head(key).and_then(Self::parse).unwrap_or(Self::Unknown),
         }
+    }
+
+    /// `name` is `key` without the prefix.
+    fn of_events(keys: &Keys, key: &str, name: &str) -> Option<Self> {
+        let day = Bucket::parse_day(name.split(':').nth(1)?)?;
+        let index = key == keys.event_index(day);
+        (index || key == keys.events(day)).then_some(Self::Events { day, index })
     }
 
     fn parse(name: &'a str) -> Option<Self> {
@@ -119,6 +139,9 @@ impl<'a> Kind<'a> {
             ["otlp", number, _] => if_shard(number, Self::OtlpOwners)?,
             ["cache", number, "sizes"] => if_shard(number, Self::CacheSizes)?,
             ["cache", number, _] | ["cache", number, _, "claim"] => if_shard(number, Self::Cached)?,
+            ["code", _] => Self::Code,
+            ["session", _] => Self::Session,
+            ["guesses", _] => Self::Guesses,
             ["confirmed", number, _] => if_shard(number, Self::Confirmed)?,
             ["probe", number, ""] => if_shard(number, Self::Probe)?,
             _ => return None,
@@ -139,6 +162,9 @@ impl<'a> Kind<'a> {
             | Self::OtlpOwners => "hash",
             Self::Open { .. } | Self::CacheSizes => "zset",
             Self::Meta | Self::Slice { .. } | Self::Lease | Self::Cached | Self::Confirmed | Self::Probe => "string",
+            Self::Code | Self::Session | Self::Guesses => "string",
+            Self::Events { index: false, .. } => "stream",
+            Self::Events { index: true, .. } => "zset",
             Self::Journal => "list",
             Self::ActiveSeries => "set",
             Self::OldPile { .. } | Self::OldRollup { .. } | Self::OldJournal | Self::OldRecord | Self::Unknown => {
@@ -163,6 +189,7 @@ impl<'a> Kind<'a> {
     /// Whether the key's expiry must be moved when a retention is raised. A segment's follows its manifest instead.
     pub fn follows_retention(self) -> bool {
         matches!(self, Self::Open { .. } | Self::Names { .. } | Self::Journal | Self::Losses | Self::OtlpOwners)
+            || matches!(self, Self::Events { .. })
     }
 }
 

@@ -16,6 +16,8 @@ impl Policy {
             let longest_raw = former.retention.longest_of_rules().raw;
             former.retention.archive = former.retention.archive.map(|archive| archive.max(longest_raw));
             former.retention.raw = Span::seconds(0);
+            // An archive has no events.
+            former.retention.events = Span::seconds(0);
             former.retention.rules.iter_mut().for_each(|rule| rule.raw = None);
             if !self.in_force_for(former.until - 1).any(|own| own.covers(&former.retention)) {
                 self.former.push(former);
@@ -27,7 +29,8 @@ impl Policy {
     /// Keeps for ever the days of an archive whose policy is unknown. It has rollups with these `steps`.
     pub fn inherit_unknown(&mut self, steps: &BTreeSet<i64>, now: i64) {
         let rollups = Tiers::new(steps.iter().map(|&step| Tier { step, retention: 100 * YEAR }).collect());
-        let retention = Retention { raw: Span::seconds(0), rollups, archive: None, rules: Vec::new() };
+        let no_time = Span::seconds(0);
+        let retention = Retention { raw: no_time, rollups, archive: None, rules: Vec::new(), events: no_time };
         self.inherit(&Self { retention, ..self.without_former() }, now);
     }
 

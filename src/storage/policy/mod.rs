@@ -311,6 +311,16 @@ impl Policy {
         self.in_force_for(i64::MIN).map(Retention::longest).max().unwrap_or_default()
     }
 
+    /// How long after its end a day's events are kept.
+    pub fn events_of(&self, day: Bucket) -> i64 {
+        self.in_force_for(day.start).map(|retention| retention.events.nanos()).max().unwrap_or_default()
+    }
+
+    /// The longest that any day's events are kept.
+    pub fn longest_events(&self) -> i64 {
+        self.in_force_for(i64::MIN).map(|retention| retention.events.nanos()).max().unwrap_or_default()
+    }
+
     /// How long past its retention a bucket may be kept for the archive.
     pub fn longest_hold(&self) -> i64 {
         self.archive.as_ref().map_or(0, |archive| archive.max_hold.nanos())

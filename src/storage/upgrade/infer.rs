@@ -183,6 +183,6 @@ impl Sample {
         let tiers =
             Vec::from_iter(self.0.range(RAW_STEP + 1..).map(|(&step, seen)| Tier { step, retention: pick(seen) }));
         let rollups = if tiers.is_empty() { settings.rollups.clone() } else { Tiers::new(tiers) };
-        Retention { raw, rollups, archive: None, rules: Vec::new() }
+        Retention { raw, rollups, archive: None, rules: Vec::new(), events: settings.events }
     }
 }
