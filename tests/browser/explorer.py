@@ -3,6 +3,7 @@
 usage: explorer.py SCENARIO URL [TOKEN]    against a daemon with an empty store
 """
 
+import os
 import re
 import shutil
 import subprocess
@@ -15,7 +16,7 @@ from playwright.sync_api import HttpCredentials, Locator, Page, expect, sync_pla
 NOW = int(time.time()) // 60 * 60
 MARKUP = "<img src=x onerror=alert(1)><b>&amp;"
 # Chromium logs each refused request, and the scenarios make some on purpose.
-REFUSAL = re.compile("status of (400|422)")
+REFUSAL = re.compile("status of (400|401|422)")
 
 
 def write(page: Page, lines: list[str]) -> None:
@@ -442,10 +443,75 @@ def with_token(page: Page) -> None:
     expect(page.locator("#queue")).to_have_text("0 points")
 
 
+def with_code(page: Page) -> None:
+    """The browser is not given the token. Only `tidegate login` is."""
+    _, _, url, token = sys.argv
+
+    def new_link() -> str:
+        command = [os.environ.get("SUITE_BINARY", "tidegate"), "login", "--url", url, "--token", token]
+        return subprocess.check_output(command, text=True).strip()
+
+    assert page.request.post(f"/write?p={token}", data="m v=1").status == 204
+    sign_in, sign_out = page.get_by_role("heading", name="Sign in"), page.get_by_role("button", name="Sign out")
+    link = new_link()
+    page.goto(link)
+    expect(legend(page)).to_have_text(["m"])
+    expect(page.locator(".event-flag")).to_have_count(0)
+    assert "code" not in page.url and page.evaluate("document.cookie") == ""
+    assert page.request.post("/write", data="m v=2").status == 401
+    page.reload()
+    expect(legend(page)).to_have_text(["m"])
+
+    [cookie] = page.context.cookies()
+    sign_out.press("Enter")
+    expect(sign_in).to_be_visible()
+    expect(legend(page)).to_have_count(0)
+    expect(sign_out).to_be_hidden()
+    assert not page.context.cookies()
+    assert page.request.get("/v1/series", headers={"cookie": f"{cookie['name']}={cookie['value']}"}).status == 401
+
+    page.goto(link)
+    expect(page.get_by_role("alert")).to_contain_text("wrong, used or older")
+    # Only the end of the address changes, so the browser itself loads nothing.
+    page.goto(new_link())
+    expect(legend(page)).to_have_text(["m"])
+    assert page.request.delete("/v1/session").status == 204
+    expect(page.get_by_role("alert")).to_have_text("You are no longer signed in.")
+    expect(legend(page)).to_be_hidden()
+
+
+def events(page: Page) -> None:
+    write_fleet(page)
+    posted = [
+        {"text": MARKUP, "kind": MARKUP, "labels": {MARKUP: MARKUP}, "timestamp": NOW - 1800},
+        *({"text": f"step {n}", "timestamp": NOW - 600 + n} for n in range(7)),
+        {"text": "x" * 5000, "timestamp": NOW},
+        {"text": "out of range", "timestamp": NOW - 7200},
+    ]
+    assert page.request.post("/v1/events", data=posted).json()["accepted"] == 10
+    flags, tooltip = page.locator(".event-flag"), page.locator(".tooltip")
+    for view in "metric=cpu", "query=cpu_user":
+        page.goto(f"/?{view}&from={NOW - 3600}&to={NOW}")
+        expect(flags).to_have_text([MARKUP, "7 events: step 0", "x" * 500 + "…"])
+        line, plot = page.locator(".event-line").first, page.locator(".gridline").first
+        middle = sum(float(plot.get_attribute(end) or 0) for end in ("x1", "x2")) / 2
+        assert abs(float(line.get_attribute("x1") or 0) - middle) < 1
+
+    page.locator("#chart").press("Tab")
+    expect(tooltip).to_contain_text(f"{MARKUP} · {MARKUP}={MARKUP}{MARKUP}")
+    expect(page.locator("img")).to_have_count(1)
+    page.keyboard.press("Tab")
+    expect(tooltip).to_contain_text(re.compile("step 4And 2 more"))
+    page.set_viewport_size({"width": 360, "height": 700})
+    flags.last.hover()
+    expect(tooltip).to_contain_text("xxx…")
+    assert page.locator("html").evaluate("page => page.scrollWidth") == 360
+
+
 def main(scenario: str, url: str, token: str = "") -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium-headless-shell"))
-        credentials = HttpCredentials(username="anyone", password=token) if token else None
+        credentials = HttpCredentials(username="anyone", password=token) if scenario == "with_token" else None
         zone = "Asia/Kolkata" if scenario == "local_time" else "UTC"
         page = browser.new_page(base_url=url, timezone_id=zone, locale="en-GB", http_credentials=credentials)
         faults: list[object] = []

@@ -7,7 +7,9 @@ use crate::rig::{self, HOUR, MILLISECOND, eventually, now, python, run};
 /// With a `token`, the daemon asks for it.
 fn in_chromium(scenario: &str, token: &str) {
     let (_store, daemon) = rig::start(&[("auth.token", token)]);
-    run(python("browser/explorer.py").args([scenario, &daemon.url("/"), token])).succeeded();
+    let mut script = python("browser/explorer.py");
+    script.args([scenario, &daemon.url("/"), token]).env("SUITE_BINARY", rig::tidegate(&[]).get_program());
+    run(&mut script).succeeded();
 }
 
 #[test]
@@ -95,6 +97,18 @@ fn a_browser_logs_in_with_the_token_as_its_password() {
 }
 
 #[test]
+#[ignore = "needs Chromium: scripts/test --all"]
+fn a_link_signs_a_browser_in_once_until_it_signs_out() {
+    in_chromium("with_code", "a-token-for-the-browser");
+}
+
+#[test]
+#[ignore = "needs Chromium: scripts/test --all"]
+fn events_are_marked_as_text_and_reached_by_keyboard() {
+    in_chromium("events", "");
+}
+
+#[test]
 fn the_page_may_load_only_the_daemons_own_files() {
     let (_store, daemon) = rig::start(&[]);
     let page = daemon.get("/?metric=cpu").is(200);
@@ -105,7 +119,8 @@ fn the_page_may_load_only_the_daemons_own_files() {
 
 #[test]
 fn every_script_and_style_sheet_is_served() {
-    let (_store, daemon) = rig::start(&[]);
+    // The page needs them in order to sign in.
+    let (_store, daemon) = rig::start(&[("auth.token", "t")]);
     for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/http/explorer")).unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
         if name.ends_with(".js") || name.ends_with(".css") {

@@ -20,6 +20,7 @@
  * @property {string[]} infos
  * @property {{format: string, address: string, file: string}} download
  * @property {import("./heatmap.js").Cell[]} [cells] A heatmap, over which the series are drawn.
+ * @property {import("./api.js").StoredEvent[]} [events] They are marked on the chart.
  * @property {number} [step] If set, a longer time between two samples is a gap.
  * @property {boolean} [isInstant] Whether each series has one sample, and all are of one time.
  */

@@ -7,6 +7,7 @@
  * @typedef {Series & {points: {timestamp: number, fields: Record<string, Value>}[]}} SeriesPoints
  * @typedef {{series: SeriesPoints[], step?: number, next: string | null, warnings?: string[]}} Page
  * @typedef {{names: string[], next: string | null, warnings?: string[]}} Names
+ * @typedef {{timestamp: number, kind: string, text: string, labels: Record<string, string>}} StoredEvent
  * @typedef {Record<string, string | number | string[]>} Parameters
  */
 
@@ -18,6 +19,7 @@
  * @property {number} spool_bytes
  * @property {{up: boolean, memory_used_bytes: number, memory_max_bytes: number}} redis
  * @property {(Series & {offset_seconds: number})[]} skewed
+ * @property {string | null} signed_in_as
  */
 
 /**
@@ -61,19 +63,43 @@ export function address(route, parameters = {}) {
   return url.href;
 }
 
-/**
- * @param {string} route
- * @param {Parameters} parameters
- * @param {AbortSignal} signal
- */
-async function get(route, parameters, signal) {
-  const reply = await fetch(address(route, parameters), { signal }).catch(() => {
-    throw signal.aborted ? signal.reason : new Error("The daemon does not answer.");
+/** The window gets this event when the daemon does not know who is asking. */
+export const UNAUTHORIZED = "unauthorized";
+
+/** Whether the browser may ask its user for a password, and send one that it remembers. */
+let usesPassword = false;
+
+/** @param {boolean} isAllowed */
+export function allowPassword(isAllowed) {
+  usesPassword = isAllowed;
+}
+
+/** @type {(url: string, options: RequestInit) => Promise<Response>} */
+async function send(url, options) {
+  // With this header, the daemon's 401 does not make the browser ask.
+  const headers = new Headers(usesPassword ? {} : { "X-Requested-With": "explorer" });
+  const reply = await fetch(url, { ...options, headers }).catch(() => {
+    throw options.signal?.aborted ? options.signal.reason : new Error("The daemon does not answer.");
   });
-  if (reply.ok) return reply.json();
+  if (reply.ok) return reply;
+  if (reply.status === 401) dispatchEvent(new Event(UNAUTHORIZED));
   const { error } = await reply.json().catch(() => ({}));
   throw new Refusal(reply.status, error ?? `The reply was ${reply.status} ${reply.statusText}.`);
 }
+
+/** @type {(route: string, parameters: Parameters, signal: AbortSignal | null) => Promise<any>} */
+async function get(route, parameters, signal) {
+  const reply = await send(address(route, parameters), { signal });
+  return reply.json();
+}
+
+/** @param {string} code */
+export const beginSession = (code) => send(address("v1/session"), { method: "POST", body: JSON.stringify({ code }) });
+
+export const endSession = () => send(address("v1/session"), { method: "DELETE" });
+
+/** @type {(parameters: Parameters, signal: AbortSignal) => Promise<{events: StoredEvent[], next: string | null}>} */
+export const events = (parameters, signal) => get("v1/events", parameters, signal);
 
 /** @type {(parameters: Parameters, signal: AbortSignal) => Promise<Page>} */
 export const query = (parameters, signal) => get("v1/query", parameters, signal);
@@ -92,9 +118,10 @@ let clockOffset = 0;
 
 export const now = () => Date.now() + clockOffset;
 
-export async function status() {
+/** @param {AbortSignal | null} signal */
+export async function status(signal = AbortSignal.timeout(5000)) {
   /** @type {Status} */
-  const reply = await get("v1/status", {}, AbortSignal.timeout(5000));
+  const reply = await get("v1/status", {}, signal);
   clockOffset = reply.time - Date.now();
   return reply;
 }

@@ -3,6 +3,7 @@
 import { html, svg } from "./dom.js";
 import { instant, number, whole } from "./format.js";
 import { heatmapLevels, heatmapPaths } from "./heatmap.js";
+import { drawMarks, FLAG_PIXELS } from "./marks.js";
 import { timeTicks, valueTicks } from "./ticks.js";
 
 /**
@@ -51,12 +52,14 @@ export class Chart {
    * @param {Range} range
    * @param {(range: Range) => void} zoom
    * @param {import("./heatmap.js").Cell[]} cells
+   * @param {import("./api.js").StoredEvent[]} events
    */
-  constructor(box, curves, range, zoom, cells) {
+  constructor(box, curves, range, zoom, cells, events) {
     this.box = box;
     this.curves = curves.filter((curve) => curve.points.length > 0);
     this.range = { from: range.from, to: Math.max(range.to, range.from + 1) };
     const values = this.curves.flatMap((curve) => curve.points.map((point) => point.value)).sort((a, b) => a - b);
+    this.top = MARGIN.top + (events.length > 0 ? FLAG_PIXELS : 0);
     this.bottom = box.clientHeight - MARGIN.bottom;
     const levelCount = Math.max(this.bottom / 55, 2);
     const ofHeatmap = cells.length > 0 ? heatmapLevels(cells, levelCount) : undefined;
@@ -68,11 +71,13 @@ export class Chart {
     this.tooltip = html("div", { class: "tooltip", role: "tooltip", hidden: true });
 
     const lines = this.curves.flatMap((curve) => this.lines(curve));
-    const layers = [...this.axes(), ...(ofHeatmap ? heatmapPaths(cells, this) : []), ...lines, this.overlay];
+    const heat = ofHeatmap ? heatmapPaths(cells, this) : [];
+    const marks = drawMarks(events, this);
+    const layers = [...this.axes(), ...heat, ...marks.lines, ...lines, this.overlay];
     const picture = svg("svg", { role: "img", "aria-label": "Chart" }, ...layers);
     this.listen(picture, zoom);
     this.listenToKeys();
-    box.replaceChildren(picture, this.tooltip);
+    box.replaceChildren(picture, ...marks.flags, this.tooltip);
   }
 
   /**
@@ -92,7 +97,7 @@ export class Chart {
     const [lowest, highest] = [this.levels[0].at, this.levels[this.levels.length - 1].at];
     const within = Math.min(Math.max(value, lowest), highest);
     const [low, own, high] = [lowest, within, highest].map((at) => (this.isLogarithmic ? Math.log(at) : at / 2));
-    return this.bottom - ((own - low) / (high - low)) * (this.bottom - MARGIN.top);
+    return this.bottom - ((own - low) / (high - low)) * (this.bottom - this.top);
   }
 
   /** @param {number} x */
@@ -110,7 +115,7 @@ export class Chart {
     const times = ticks.flatMap(({ at, text }) => {
       const x = this.x(at);
       return [
-        svg("line", { class: "gridline", x1: x, x2: x, y1: MARGIN.top, y2: bottom + 4 }),
+        svg("line", { class: "gridline", x1: x, x2: x, y1: this.top, y2: bottom + 4 }),
         svg("text", { class: "time", x, y: bottom + 19, "text-anchor": x > right - 20 ? "end" : "middle" }, text),
       ];
     });
@@ -189,9 +194,9 @@ export class Chart {
   select(start, end) {
     const x = Math.min(start, end);
     const width = Math.abs(end - start);
-    const height = this.bottom - MARGIN.top;
+    const height = this.bottom - this.top;
     this.clear();
-    this.overlay.append(svg("rect", { class: "selection", x, y: MARGIN.top, width, height }));
+    this.overlay.append(svg("rect", { class: "selection", x, y: this.top, width, height }));
   }
 
   /** @param {number} pointer */
@@ -203,13 +208,22 @@ export class Chart {
     if (near.length === 0) return;
     const { time } = nearest(near, this.timeAt(pointer));
     const x = this.x(time);
-    this.overlay.append(svg("line", { class: "rule", x1: x, x2: x, y1: MARGIN.top, y2: this.bottom }));
-    this.tooltip.replaceChildren(html("time", {}, instant(time)));
+    this.overlay.append(svg("line", { class: "rule", x1: x, x2: x, y1: this.top, y2: this.bottom }));
+    const content = [html("time", {}, instant(time))];
     for (const { curve, time, value } of near) {
       this.overlay.append(svg("circle", { class: `marker ${curve.style}`, cx: this.x(time), cy: this.y(value), r: 4 }));
       const exact = Number.isSafeInteger(value) ? whole(value) : number(value, 6);
-      this.tooltip.append(html("div", {}, ...title(curve), html("b", {}, exact)));
+      content.push(html("div", {}, ...title(curve), html("b", {}, exact)));
     }
+    this.showTooltip(x, content);
+  }
+
+  /**
+   * @param {number} x
+   * @param {Node[]} content
+   */
+  showTooltip(x, content) {
+    this.tooltip.replaceChildren(...content);
     this.tooltip.hidden = false;
     const width = this.tooltip.offsetWidth;
     this.tooltip.style.left = `${x + 16 + width < this.box.clientWidth ? x + 16 : Math.max(x - 16 - width, 0)}px`;

@@ -4,6 +4,7 @@ import * as cardinality from "./cardinality.js";
 import { part, refill } from "./dom.js";
 import { SECOND } from "./format.js";
 import * as query from "./query.js";
+import { isSignedOut, signIn } from "./session.js";
 import * as silent from "./silent.js";
 import { choice, navigate, read } from "./state.js";
 import { updateStrip } from "./strip.js";
@@ -22,6 +23,7 @@ const VIEWS = [
 const currentView = () => VIEWS.find((view) => view.name === read().view) ?? QUERY_VIEW;
 
 function show() {
+  if (isSignedOut()) return;
   const current = currentView();
   const subject = current === QUERY_VIEW ? read().query || read().metric : current.title;
   document.title = subject ? `${subject} · tidegate` : "tidegate";
@@ -54,6 +56,7 @@ function focusEditor(event) {
 async function keepFresh() {
   for (let tick = 1; ; tick++) {
     await sleep(TICK);
+    if (isSignedOut()) return;
     if (document.hidden) continue;
     await updateStrip();
     if (currentView() === QUERY_VIEW) await query.refresh(tick % TICKS_TO_REFRESH === 0);
@@ -64,7 +67,9 @@ addEventListener("click", followLink);
 addEventListener("keydown", focusEditor);
 addEventListener("popstate", show);
 
-// The status comes first, because ranges count from the server's time.
-await updateStrip();
-show();
-keepFresh();
+if (await signIn()) {
+  // The status comes first, because ranges count from the server's time.
+  await updateStrip();
+  show();
+  keepFresh();
+}

@@ -3,6 +3,7 @@
 import { asSelector, chooseField, showControls } from "./browse.js";
 import { part, refill } from "./dom.js";
 import { Editor } from "./editor.js";
+import { withEvents } from "./events.js";
 import { MINUTE, SECOND } from "./format.js";
 import { listMetrics } from "./metrics.js";
 import { asHeatmap, evaluate, heatmapStep } from "./promql.js";
@@ -50,7 +51,8 @@ const load = latestOnly(async (signal) => {
   part("result").ariaBusy = "true";
   try {
     const answer = await (state.query ? evaluate(state, signal) : browse(state, signal));
-    result.show(answer, state.view === "table");
+    const isTable = state.view === "table";
+    result.show(isTable ? answer : await withEvents(answer, signal), isTable);
     editor.showError("");
     showError("");
   } catch (error) {

@@ -18,6 +18,8 @@ export class Result {
   curves = [];
   /** @type {import("./heatmap.js").Cell[]} */
   cells = [];
+  /** @type {import("./api.js").StoredEvent[]} */
+  events = [];
   range = { from: 0, to: 1 };
   /** The names of the curves that were switched off in the legend. */
   off = new Set();
@@ -72,6 +74,7 @@ export class Result {
   showChart(answer) {
     this.range = answer.range;
     this.cells = answer.cells ?? [];
+    this.events = answer.events ?? [];
     this.curves = answer.series.slice(0, MAX_CURVES).map((series, place) => toCurve(series, place, answer.step));
     part("legend").hidden = this.curves.length === 0;
     part("legend-rows").replaceChildren(...this.curves.map((curve) => this.legendRow(curve)));
@@ -85,7 +88,8 @@ export class Result {
     const box = part("chart");
     const shown = this.curves.filter((curve) => !this.off.has(curve.name));
     box.onkeydown = box.onblur = null;
-    if (this.curves.length > 0 && box.clientWidth > 0) new Chart(box, shown, this.range, this.zoom, this.cells);
+    if (this.curves.length > 0 && box.clientWidth > 0)
+      new Chart(box, shown, this.range, this.zoom, this.cells, this.events);
     else box.replaceChildren();
   }
 
