@@ -305,6 +305,121 @@ paths:
         "503": {$ref: "#/components/responses/Unavailable"}
         default: {$ref: "#/components/responses/Error"}
 
+  /v1/events:
+    post:
+      operationId: writeEvents
+      summary: Store events. One that equals a stored event, time included, is stored once.
+      parameters:
+        - $ref: "#/components/parameters/precision"
+        - $ref: "#/components/parameters/extra_label"
+      requestBody:
+        required: true
+        description: It may also be one event a line, and may be gzipped.
+        content:
+          application/json:
+            schema:
+              anyOf:
+                - $ref: "#/components/schemas/SentEvent"
+                - {type: array, items: {$ref: "#/components/schemas/SentEvent"}}
+      responses:
+        "200":
+          description: The usable events are in Redis.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/EventReceipt", unevaluatedProperties: false}
+        "400":
+          description: The request was unusable; or, with counts, every event was.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+                if: {required: [rejected]}
+                then: {$ref: "#/components/schemas/EventReceipt"}
+                unevaluatedProperties: false
+        "503": {$ref: "#/components/responses/Unavailable"}
+        4XX: {$ref: "#/components/responses/Error"}
+    get:
+      operationId: listEvents
+      summary: Events, in the order of time.
+      parameters:
+        - $ref: "#/components/parameters/from"
+        - $ref: "#/components/parameters/to"
+        - $ref: "#/components/parameters/match"
+        - {name: kind, in: query, schema: {type: array, items: {type: string}}, description: Only these kinds.}
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/cursor"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [events, next]
+                additionalProperties: false
+                properties:
+                  events: {type: array, items: {$ref: "#/components/schemas/Event"}}
+                  next: {$ref: "#/components/schemas/Next"}
+                  warnings: {$ref: "#/components/schemas/Warnings"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/login:
+    post:
+      operationId: issueCode
+      summary: A one-time code with which to sign in as the request's token. It needs the read scope, and takes no session.
+      security: [{bearer: []}, {basic: []}]
+      responses:
+        "200":
+          description: The code.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [code, expires_in_seconds]
+                additionalProperties: false
+                properties:
+                  code: {type: string}
+                  expires_in_seconds: {type: integer}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        4XX: {$ref: "#/components/responses/Error"}
+
+  /v1/session:
+    post:
+      operationId: signIn
+      summary: Exchange a code for a session that only reads.
+      security: []
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, required: [code], properties: {code: {type: string}}}
+      responses:
+        "204":
+          description: The session has begun.
+          headers:
+            Set-Cookie: {required: true, schema: {type: string}}
+        "429":
+          description: Too many wrong codes came from this address.
+          headers:
+            Retry-After: {required: true, schema: {type: integer}}
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Error", unevaluatedProperties: false}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        4XX: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: signOut
+      summary: End the request's session, if it has one.
+      security: [{}, {session: []}]
+      responses:
+        "204":
+          description: There is no session any more.
+          headers:
+            Set-Cookie: {required: true, schema: {type: string}}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        4XX: {$ref: "#/components/responses/Error"}
+
   /v1/status:
     get:
       operationId: status
@@ -358,6 +473,7 @@ components:
   securitySchemes:
     bearer: {type: http, scheme: bearer}
     basic: {type: http, scheme: basic, description: The token is the password.}
+    session: {type: apiKey, in: cookie, name: tidegate_session, description: It also stands for its token on every route that reads.}
 
   parameters:
     metric: {name: metric, in: query, schema: {type: string}}
@@ -525,9 +641,37 @@ components:
     SentLabels:
       type: object
       additionalProperties: {type: [string, number, boolean]}
+    SentEvent:
+      type: object
+      required: [text]
+      additionalProperties: false
+      properties:
+        text: {type: string, minLength: 1}
+        kind: {type: string, not: {const: audit}}
+        labels: {$ref: "#/components/schemas/SentLabels"}
+        tags: {$ref: "#/components/schemas/SentLabels", description: The same as labels.}
+        timestamp: {type: [number, string], description: Unix time or RFC 3339. By default the server's time.}
+        nanos: {type: integer, minimum: 0, maximum: 999999, description: It is added to timestamp.}
+    Event:
+      type: object
+      required: [timestamp, kind, text, labels]
+      additionalProperties: false
+      properties:
+        timestamp: {type: integer, format: int64, description: Milliseconds since the epoch.}
+        nanos: {type: integer, minimum: 1, maximum: 999999}
+        kind: {type: string, description: Empty if none was sent.}
+        text: {type: string}
+        labels: {type: object, additionalProperties: {type: string}}
+    EventReceipt:
+      type: object
+      required: [accepted, rejected, errors]
+      properties:
+        accepted: {type: integer, description: It includes events that were stored already.}
+        rejected: {type: integer}
+        errors: {type: array, items: {type: string}, description: The first few causes.}
     Status:
       type: object
-      required: [time, points_accepted, queue_points, spool_bytes, redis, skewed]
+      required: [time, points_accepted, queue_points, spool_bytes, redis, signed_in_as, skewed]
       additionalProperties: false
       properties:
         time: {type: integer, format: int64, description: "The daemon's clock, in milliseconds."}
@@ -542,6 +686,7 @@ components:
             up: {type: boolean}
             memory_used_bytes: {type: integer, format: int64, description: "Over all primaries, or 0 if unknown."}
             memory_max_bytes: {type: integer, format: int64, description: 0 for no limit.}
+        signed_in_as: {type: [string, "null"], description: "If the request came with a session, the name of its token."}
         skewed:
           type: array
           maxItems: 100

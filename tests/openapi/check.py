@@ -45,10 +45,11 @@ def assert_fits(value: object, schema: Node) -> None:
 
 
 def call(
-    route: str, parameters: Node, body: object = None, address: str = ADDRESS, token: str = TOKEN
+    route: str, parameters: Node, body: object = None, address: str = ADDRESS, token: str = TOKEN, method: str = ""
 ) -> tuple[int, Node]:
-    """Makes a request, and checks that the reply is as described."""
-    [(method, operation)] = SPEC["paths"][route].items()
+    """Makes a request, and checks that the reply is as described. By default it has the route's first method."""
+    method = method or next(iter(SPEC["paths"][route]))
+    operation = SPEC["paths"][route][method]
     connection = HTTPConnection(address, timeout=20)
     text = body if body is None or isinstance(body, str) else json.dumps(body)
     connection.request(method.upper(), f"{route}?{urlencode(parameters)}", text, {"Authorization": f"Bearer {token}"})
@@ -87,17 +88,28 @@ def check_samples() -> None:
     assert call("/write", {}, "m value=1\nbroken")[1]["accepted"] == 1
 
 
+def check_sessions() -> None:
+    """A code works once, so these requests cannot be repeated as `check_operation` does."""
+    body = {"code": call("/v1/login", {})[1]["code"]}
+    assert call("/v1/session", {}, body, address=ADDRESS_WITHOUT_REDIS)[0] == 503
+    assert [call("/v1/session", {}, body)[0] for _ in range(2)] == [204, 401]
+    assert {call("/v1/session", {}, {"code": "wrong"})[0] for _ in range(45)} == {401, 429}
+    assert call("/v1/session", {}, method="delete")[0] == 204
+
+
 def check_operation(route: str, method: str, operation: Node) -> None:
     parameters = {each["name"]: each for each in map(resolve, operation.get("parameters", []))}
     usual = {"metric": "m", "label": "k"}
     required = {name: usual[name] for name, each in parameters.items() if each.get("required")}
-    body = {"/v1/samples": {"metric": "m", "value": 1}, "/write": "m value=1"}.get(route)
+    bodies = {"/v1/samples": {"metric": "m", "value": 1}, "/write": "m value=1", "/v1/events": {"text": "a"}}
+    body = bodies.get(route) if method == "post" else None
 
     def status(extra: Node, **options: str) -> int:
-        return call(route, required | extra, body, **options)[0]
+        return call(route, required | extra, body, method=method, **options)[0]
 
-    code, reply = call(route, required, body)
-    assert code in (200, 204) and all(reply[name] for name in ("series", "names", "skewed") if name in reply), route
+    code, reply = call(route, required, body, method=method)
+    lists = ("series", "names", "skewed", "events")
+    assert code in (200, 204) and all(reply[name] for name in lists if name in reply), route
     assert (status({}, token="wrong") == 401) == (operation.get("security") != []), route
     assert (status({}, address=ADDRESS_WITHOUT_REDIS) == 503) == ("503" in operation["responses"]), route
     for name in required:
@@ -108,7 +120,7 @@ def check_operation(route: str, method: str, operation: Node) -> None:
             assert all(status(windows | {name: choice}) < 300 for choice in choices), (route, name)
             assert status(windows | {name: "other"}) == 400, (route, name)
     if method == "get" and parameters:
-        refusal = call(route, {"other": 1})[1]["error"]
+        refusal = call(route, {"other": 1}, method=method)[1]["error"]
         assert set(refusal.split("is not one of ")[1].split(", ")) == parameters.keys(), (route, refusal)
         assert status({"limit": 1}) == 200
 
@@ -116,6 +128,9 @@ def check_operation(route: str, method: str, operation: Node) -> None:
 validate(SPEC)
 check_routes()
 check_samples()
+check_sessions()
+assert call("/v1/events", {}, {"kind": "audit"})[1]["rejected"] == 1
 for route, operations in SPEC["paths"].items():
     for method, operation in operations.items():
-        check_operation(route, method, operation)
+        if route != "/v1/session":
+            check_operation(route, method, operation)
