@@ -9,7 +9,7 @@ use crate::model::time::{self, Bucket, DAY, HOUR, SECOND};
 use crate::storage::connection::StoreConnection;
 use crate::storage::open::names;
 use crate::storage::policy::Policy;
-use crate::storage::{keys, records};
+use crate::storage::{events, keys, records, sessions};
 
 /// When a key should expire, in Unix seconds.
 pub struct Expiry {
@@ -52,6 +52,13 @@ impl Kind<'_> {
             }
             Self::Daemons => after(HOUR),
             Self::Confirmed => after(DAY),
+            Self::Events { day, .. } => {
+                let wanted = events::expiry(policy, day);
+                Expiry { acceptable: wanted..=wanted, wanted }
+            }
+            Self::Code => after(time::nanos(sessions::CODE_LIFETIME)),
+            Self::Session => after(time::nanos(sessions::MAX_IDLE)),
+            Self::Guesses => after(time::nanos(sessions::WRONG_CODE_PERIOD)),
             Self::Metadata => after(2 * DAY),
             Self::Losses => after(policy.longest() + 2 * DAY),
             Self::Quota => after(2 * config.quota.window.nanos()),
