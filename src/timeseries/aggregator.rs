@@ -129,6 +129,11 @@ impl Accumulator {
         }
     }
 
+    /// The value of a reducer. Unlike a window, a group whose values are all NaN has no sum.
+    pub fn reduced(&self, reducer: Aggregator) -> f64 {
+        if reducer == Aggregator::Sum && self.count == 0 { f64::NAN } else { self.value(reducer) }
+    }
+
     /// Without samples, a count or a sum is 0 and anything else is NaN. So is `twa`, which needs the samples around too.
     pub fn value(&self, aggregator: Aggregator) -> f64 {
         let count = self.count as f64;

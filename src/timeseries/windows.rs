@@ -117,7 +117,9 @@ impl<'a> Windows<'a> {
         if after.is_some() && self.open.is_some() {
             self.window_at(*self.range.end());
         }
-        self.waiting.extend(self.open.take());
+        let is_before_a_sample =
+            |(_, window): &(i64, Accumulator)| after.is_some() || window.has_any_for(Aggregator::CountAll);
+        self.waiting.extend(self.open.take().filter(is_before_a_sample));
         self.add_waiting_rows(after);
         self.rows
     }

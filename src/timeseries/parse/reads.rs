@@ -111,6 +111,9 @@ impl<'a> Given<'a> {
             "LATEST" => range.latest = true,
             "FILTER_BY_TS" if takes.range => range.only_times = Some(only_times(words)?),
             "FILTER_BY_VALUE" if takes.range => {
+                if words.len() < 2 {
+                    return Err(Error::Invalid("FILTER_BY_VALUE one or more arguments are missing"));
+                }
                 let mut bound = |cause| float(next(words)).filter(|x| !x.is_nan()).ok_or(Error::Invalid(cause));
                 range.only_values = Some(bound("Couldn't parse MIN")?..=bound("Couldn't parse MAX")?);
             }

@@ -69,7 +69,7 @@ class Replies(TimeSeriesTest):
         self.assertEqual(
             self.ask("TS.MRANGE", "-", "+", "WITHLABELS", "FILTER", self.mine, "GROUPBY", "test", "REDUCE", "MAX"),
             by_protocol(
-                f"[[${self.mine} [[$test ${self.name}] [$__reducer__ $max] [$__source__ ${self.a},${self.b}]]"
+                f"[[${self.mine} [[$test ${self.name}] [$__reducer__ $max] [$__source__ ${self.a},{self.b}]]"
                 f" [{SAMPLE}]]]",
                 f"{{${self.mine} [{{$test ${self.name}}} {{$reducers [$max]}} {{$sources [${self.a} ${self.b}]}}"
                 f" [{SAMPLE}]]}}",

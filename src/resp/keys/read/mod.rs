@@ -266,7 +266,7 @@ impl Reader<'_> {
             let mut reduced = Rows::new(1);
             by_time
                 .iter()
-                .for_each(|(&time, values)| reduced.push(Sample { time, value: values.value(group_by.reducer) }));
+                .for_each(|(&time, values)| reduced.push(Sample { time, value: values.reduced(group_by.reducer) }));
             reduced.limit(range.count.unwrap_or(usize::MAX), range.is_reverse);
             encode::group(&mut answer.reply, group_by, value, &members, &selection.labels);
             encode::rows(&mut answer.reply, &reduced, range.is_reverse);
