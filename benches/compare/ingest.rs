@@ -19,15 +19,15 @@ const MODES: [&str; 10] =
 const DEFAULT_ROLLUPS: &str = "1m:90d,1h:2y";
 
 /// Each series reports every ten seconds, up to a minute ago.
-struct Workload {
+pub struct Workload {
     series: usize,
     steps: usize,
-    bodies: Vec<String>,
+    pub bodies: Vec<String>,
 }
 
 impl Workload {
     /// Values walk at random: one float, or if `wide` ten integers.
-    fn new(series: usize, steps: usize, wide: bool) -> Self {
+    pub fn new(series: usize, steps: usize, wide: bool) -> Self {
         let mut random = StdRng::seed_from_u64(1);
         let start = now() / MILLISECOND - 60_000 - 10_000 * steps as i64;
         let fields_per_point = if wide { MODES.len() } else { 1 };
@@ -56,13 +56,13 @@ impl Workload {
     }
 
     /// Returns the seconds that it took.
-    fn send(&self, address: std::net::SocketAddr) -> f64 {
+    pub fn send(&self, address: std::net::SocketAddr) -> f64 {
         let start = Instant::now();
         send(address, PATH, self.bodies.len(), |number| &self.bodies[number]);
         start.elapsed().as_secs_f64()
     }
 
-    fn report(&self, target: &str, seconds: f64, cpu: &[f64], rest: &str) {
+    pub fn report(&self, target: &str, seconds: f64, cpu: &[f64], rest: &str) {
         let micros: Vec<_> = cpu.iter().map(|seconds| format!("{:.2}", seconds * 1e6 / self.points())).collect();
         println!(
             "  {target:<22}{:>10.0} points/s   CPU µs/point {:<20} {rest}",

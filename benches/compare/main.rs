@@ -1,6 +1,6 @@
 //! tidegate beside its peers, on the same points, in one run. docs/reference/performance.md has the method.
 //!
-//!     cargo bench --bench compare [-- ingest | scale | remote-write | query | size FILE.lp.gz...]
+//!     cargo bench --bench compare [-- ingest | scale | remote-write | timeseries | query | size FILE.lp.gz...]
 //!
 //! It starts its own servers on loopback, and needs `victoria-metrics` and `influxd`.
 
@@ -15,6 +15,7 @@ mod query;
 mod remote_write;
 mod servers;
 mod size;
+mod timeseries;
 
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
@@ -23,17 +24,19 @@ fn main() {
             ingest::compare();
             ingest::scale();
             remote_write::compare();
+            timeseries::compare();
             query::latency();
         }
         Some("ingest") => ingest::compare(),
         Some("scale") => ingest::scale(),
         Some("remote-write") => remote_write::compare(),
+        Some("timeseries") => timeseries::compare(),
         Some("query") => query::latency(),
         Some("size") => {
             for file in &arguments[1..] {
                 size::compare(file);
             }
         }
-        Some(other) => panic!("{other} is not ingest, scale, remote-write, query or size"),
+        Some(other) => panic!("{other} is not ingest, scale, remote-write, timeseries, query or size"),
     }
 }

@@ -12,7 +12,7 @@ use ureq::Agent;
 
 use crate::rig::{Process, eventually, free_port};
 
-const CONNECTIONS: usize = 4;
+pub const CONNECTIONS: usize = 4;
 const MAX_ATTEMPTS: usize = 200;
 const TICKS_PER_SECOND: f64 = 100.0;
 

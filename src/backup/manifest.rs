@@ -41,6 +41,15 @@ pub enum Holds {
     Rollups { step: i64, days: Vec<Day>, outdated: Vec<Day> },
     /// A day's events, one a line.
     Events { day: Day },
+    /// The records of all RedisTimeSeries keys, as [`RecordLine`]s.
+    Records,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct RecordLine {
+    /// Its field in a page of records.
+    pub field: String,
+    pub record: Box<RawValue>,
 }
 
 /// It is written as a date.
@@ -87,7 +96,7 @@ impl Manifest {
         let days = self.files.iter().flat_map(|file| match &file.holds {
             Holds::Samples { day } | Holds::Windows { day, .. } | Holds::Parquet { day } => std::slice::from_ref(day),
             Holds::Rollups { days, .. } => days,
-            Holds::Events { .. } => &[],
+            Holds::Events { .. } | Holds::Records => &[],
         });
         days.map(|day| day.0).collect()
     }

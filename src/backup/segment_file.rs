@@ -91,7 +91,7 @@ impl Source for InBackup<'_> {
             Holds::Rollups { days, .. } => {
                 Some(Width::Day.bucket(chunk.first_time)).filter(|&day| days.contains(&Day(day)))
             }
-            Holds::Events { .. } => None,
+            Holds::Events { .. } | Holds::Records => None,
         }
     }
 

@@ -324,7 +324,13 @@ mod tests {
         }
 
         fn submit(&self, lines: &str, waited: Duration, has_no_deadline: bool) -> Answers {
-            let options = WriteOptions { protocol: Protocol::JSON, arrived: Instant::now() - waited, has_no_deadline };
+            let options = WriteOptions {
+                protocol: Protocol::JSON,
+                arrived: Instant::now() - waited,
+                has_no_deadline,
+                is_urgent: false,
+                may_spool: true,
+            };
             self.queue.submit(batch_of(lines), self.queue.try_reserve(0).unwrap(), options)
         }
 

@@ -46,7 +46,7 @@ pub struct Changes {
     /// Whether the copies of records that daemons keep may no longer be used.
     pub outdates_copies: bool,
     /// About how much more memory Redis will need.
-    pub added_bytes: usize,
+    added_bytes: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -77,6 +77,16 @@ pub fn expiry(policy: &Policy) -> i64 {
 }
 
 impl Changes {
+    pub fn outdating_copies() -> Self {
+        Self { outdates_copies: true, ..Self::default() }
+    }
+
+    /// Like [`Self::set`], for the record of a new key, which needs room in Redis.
+    pub fn add_record(&mut self, field: String, json: Vec<u8>) {
+        self.added_bytes += 2 * json.len();
+        self.set(Table::Records, field, json);
+    }
+
     pub fn set(&mut self, table: Table, field: String, value: Vec<u8>) {
         let page = page_of(split_field(&field).0);
         self.entries.entry((table, page)).or_default().push((field, value));

@@ -126,7 +126,7 @@ impl<'a> Destination<'a> {
             Ok::<_, ArchiveError>(file)
         };
         let file = put.await.map_err(|error| location.failed(error))?;
-        if !matches!(holds, Holds::Parquet { .. } | Holds::Events { .. }) {
+        if !matches!(holds, Holds::Parquet { .. } | Holds::Events { .. } | Holds::Records) {
             segment_file::open(location, &PageCache::for_one_pass(), &file, holds).await?.verify().await?;
         }
         let entry = Entry { name: name.into(), bytes: file.size, sha256: hex(&hash.finalize()), holds: holds.clone() };

@@ -68,7 +68,7 @@ pub async fn back_up(
         let destination = Destination::open(location, &policy, began_at).await?;
         let run = Run { connection: &connection, destination: &destination, progress };
         let mut files = run.copy_redis(&mut warnings).await?;
-        files.extend(run.copy_events().await?);
+        files.extend(run.copy_events_and_records().await?);
         if let Some(archive) = &archive {
             files.extend(run.copy_archive(archive).await?);
         }
@@ -153,9 +153,10 @@ impl Run<'_> {
         self.copy_all(&original::in_partition(self.connection, partition, &manifest)).await
     }
 
-    async fn copy_events(&self) -> Result<Vec<Entry>, BackupError> {
-        let originals = original::of_events(self.connection).await?;
-        self.progress.begin("copying events", self.work_for(&originals));
+    async fn copy_events_and_records(&self) -> Result<Vec<Entry>, BackupError> {
+        let mut originals = original::of_events(self.connection).await?;
+        originals.extend(original::of_records(self.connection).await?);
+        self.progress.begin("copying events and keys", self.work_for(&originals));
         self.copy_all(&originals).await
     }
 

@@ -11,18 +11,19 @@ use super::open_keys;
 use crate::archive::{Archive, ArchiveError, Catalog, version_of};
 use crate::backup::error::BackupError;
 use crate::backup::location::pieces;
-use crate::backup::manifest::{Day, Entry, Holds, shard_bits};
+use crate::backup::manifest::{Day, Entry, Holds, RecordLine, shard_bits};
 use crate::client::StoreError;
 use crate::codec::segment::Content;
-use crate::model::time::{self, Bucket};
+use crate::model::time::{self, Bucket, Width};
 use crate::storage::events::{Snapshot, stored_days};
+use crate::storage::records::{PAGES, Records};
 use crate::storage::segments::{Manifest, PageCache, RedisReader, Segment, Source};
 use crate::storage::{Partition, StoreConnection};
 
 /// For the time estimate: reading the keys that a listing names takes about this many times as long as copying it.
 const WORK_PER_LISTED_BYTE: u64 = 1_000;
-/// Likewise, an event takes about as long as this many bytes of a segment.
-const WORK_PER_EVENT: u64 = 1_000;
+/// Likewise, an event or a record takes about as long as this many bytes of a segment.
+const WORK_PER_LINE: u64 = 1_000;
 
 pub struct Original<'a> {
     pub name: String,
@@ -36,6 +37,8 @@ enum Place<'a> {
     Keys(&'a StoreConnection, Bucket, Vec<Arc<Segment>>),
     File(&'a Archive, ObjectMeta),
     Stream(&'a StoreConnection, Snapshot),
+    /// All the pages of records, with the number of records in them.
+    Pages(Records<'a>, u64),
 }
 
 /// The older of two come first.
@@ -103,6 +106,28 @@ pub async fn of_events(connection: &StoreConnection) -> Result<Vec<Original<'_>>
     Ok(originals)
 }
 
+/// `None` if the store has no RedisTimeSeries keys. Nothing tells whether a record has changed, so the name is always new.
+pub async fn of_records(connection: &StoreConnection) -> Result<Option<Original<'_>>, StoreError> {
+    let records = Records(connection);
+    let count: usize = records.count(&Vec::from_iter(0..PAGES)).await?.iter().sum();
+    let name = format!("{}-{:032x}.jsonl", Width::Day.bucket(time::now()).date(), rand::random::<u128>());
+    Ok((count > 0).then_some(Original { name, holds: Holds::Records, place: Place::Pages(records, count as u64) }))
+}
+
+async fn write_records(records: Records<'_>, file: &mut NewFile<'_>) -> Result<(), BackupError> {
+    let damaged = |cause| StoreError::damaged(&records.all_pages(), cause);
+    for page in 0..PAGES {
+        let mut lines = String::new();
+        for (field, json) in records.search(page, &[]).await? {
+            let record = serde_json::from_slice(&json).map_err(damaged)?;
+            lines += &serde_json::to_string(&RecordLine { field, record }).map_err(damaged)?;
+            lines.push('\n');
+        }
+        file.write(lines.as_bytes()).await?;
+    }
+    Ok(())
+}
+
 async fn write_events(
     connection: &StoreConnection,
     mut snapshot: Snapshot,
@@ -137,7 +162,8 @@ impl Original<'_> {
             Place::Segment(_, segment) => segment.bytes,
             Place::Keys(.., listings) => listings.iter().map(|listing| listing.bytes * WORK_PER_LISTED_BYTE).sum(),
             Place::File(_, file) => file.size,
-            Place::Stream(_, snapshot) => snapshot.length() * WORK_PER_EVENT,
+            Place::Stream(_, snapshot) => snapshot.length() * WORK_PER_LINE,
+            Place::Pages(_, count) => count * WORK_PER_LINE,
         }
     }
 
@@ -146,7 +172,7 @@ impl Original<'_> {
         match &self.place {
             Place::Segment(_, segment) => segment.has_expired(now),
             Place::Keys(.., listings) => listings.iter().all(|listing| listing.has_expired(now)),
-            Place::File(..) | Place::Stream(..) => false,
+            Place::File(..) | Place::Stream(..) | Place::Pages(..) => false,
         }
     }
 
@@ -161,6 +187,7 @@ impl Original<'_> {
             }
             Place::Keys(connection, day, listings) => open_keys::write(connection, *day, listings, file).await?,
             Place::Stream(connection, snapshot) => write_events(connection, snapshot.clone(), file).await?,
+            Place::Pages(records, _) => write_records(*records, file).await?,
             Place::File(archive, original) => {
                 for piece in pieces(original.size) {
                     file.write(&archive.read_bytes(original, piece).await?).await?;
@@ -176,6 +203,7 @@ impl Original<'_> {
             Place::Keys(_, day, _) => format!("the keys of {}", day.date()),
             Place::File(_, file) => format!("archive file {}", file.location),
             Place::Stream(_, snapshot) => format!("the events of {}", snapshot.day.date()),
+            Place::Pages(..) => "the records of the RedisTimeSeries keys".into(),
         }
     }
 }

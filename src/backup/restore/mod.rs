@@ -5,8 +5,10 @@
 
 mod archived;
 mod events;
+mod lines;
 mod merge;
 mod points;
+mod records;
 mod target;
 mod tiers;
 mod verified;
@@ -37,6 +39,8 @@ pub struct RestoreReport {
     pub points: u64,
     /// The events that the store lacked.
     pub events: u64,
+    /// The RedisTimeSeries keys that the store lacked.
+    pub keys: u64,
     /// What the store could not keep.
     pub warnings: Vec<String>,
     /// What the store's jobs could not read or write afterwards.
@@ -94,6 +98,7 @@ pub async fn restore(
         warnings.push(format!("{} points were left out. The first: {cause}.", writer.refused));
     }
     let events = Box::pin(events::restore(&target, &backup, progress)).await?;
+    let keys = Box::pin(records::restore(&target, &backup)).await?;
     progress.begin("compacting", 0);
     let errors = Box::pin(target.settle()).await?;
     if warnings.is_empty() {
@@ -106,6 +111,7 @@ pub async fn restore(
         bytes: total_bytes(backup.files.iter().map(|file| &file.entry)),
         points: writer.written,
         events,
+        keys,
         warnings,
         errors,
     })

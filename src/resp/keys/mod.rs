@@ -5,10 +5,12 @@
 
 mod agents;
 mod cache;
-mod erase;
+mod edit;
+mod eraser;
 mod errors;
 mod naming;
 mod owner;
+mod pending;
 mod read;
 mod samples;
 mod sweep;

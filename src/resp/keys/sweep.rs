@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::erase::remove_key;
+use super::edit::{ByName, remove_key};
 use super::owner::Owner;
 use super::{KeyStore, cache};
 use crate::model::time::MILLISECOND;
@@ -85,7 +85,7 @@ impl KeyStore {
             // Nothing is left of such a key's samples. Any that its series has came another way, and must stay.
             for (owner, names) in unused.into_values() {
                 let names = Vec::from_iter(names.iter().map(String::as_str));
-                let forget = |all: &mut BTreeMap<String, Record>| {
+                let forget = |all: &mut ByName| {
                     for &name in &names {
                         if all.get(name).is_some_and(is_unused) {
                             remove_key(all, name);

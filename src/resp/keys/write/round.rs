@@ -192,14 +192,14 @@ fn changes_of(draft: &Draft, refusals: &Refusals, owner: &Owner, now: i64) -> Ch
         if let Cow::Owned(record) = record
             && old != Some(record)
         {
-            let json = cache::encode(record);
             match old {
                 Some(old) => {
-                    changes.outdates_copies |= *record != Record { renewed_at: record.renewed_at, ..old.clone() }
+                    let renewed = Record { renewed_at: record.renewed_at, ..old.clone() };
+                    changes.outdates_copies |= *record != renewed;
+                    changes.set(Table::Records, field(), cache::encode(record));
                 }
-                None => changes.added_bytes += 2 * json.len(),
+                None => changes.add_record(field(), cache::encode(record)),
             }
-            changes.set(Table::Records, field(), json);
         }
         // Without a note, the next round reads the newest sample from the store.
         let can_note = !record.is_plain() && !refused_keys.contains(&index);
