@@ -36,6 +36,10 @@ impl SelectorText {
         Self(Arc::new((spelled, Parsed::List(texts, Selector { metric, matchers: Vec::new() }))))
     }
 
+    pub fn is_list(&self) -> bool {
+        matches!(self.0.1, Parsed::List(..))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0.0
     }

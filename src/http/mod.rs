@@ -50,6 +50,7 @@ use tokio::sync::Semaphore;
 use crate::ingest::{EventIntake, Ingest};
 use crate::net::Serving;
 use crate::query::{Cache, QueryService};
+use crate::quota::Counters;
 use crate::storage::{Store, StoreConnector};
 
 /// The memory for query results that slow clients have yet to take.
@@ -62,6 +63,7 @@ struct Api {
     store: Store,
     /// Sessions have connections of their own, so that checking one never waits behind a large read.
     sessions: StoreConnector,
+    sign_ins: Counters,
     queries: QueryGate,
     cache: Option<Cache<ApiError>>,
     /// One permit for each byte of `limits.bodies`.
@@ -82,6 +84,7 @@ pub async fn serve(serving: Serving, listener: TcpListener, ingest: Arc<Ingest>,
         events: EventIntake::new(&store),
         store: store.clone(),
         sessions: StoreConnector::new(&store),
+        sign_ins: Counters::new(&store),
         queries: QueryGate::new(queries),
         cache: Cache::new(&serving.config, &serving.metrics, &store),
         body_budget: Arc::new(Semaphore::new(serving.config.limits.bodies.bytes())),

@@ -23,6 +23,8 @@ use crate::telemetry::Denial;
 
 /// Anyone may send this body, so it must not draw on the writers' `limits.bodies`.
 const MAX_BODY_BYTES: usize = 4096;
+/// For each token and `quota.window`. Each sign-in leaves an event, and a token that only reads must not fill Redis.
+const MAX_CODES: u64 = 100;
 const AUTH_IS_OFF: &str = "this daemon has no tokens, so its explorer needs no signing in";
 const USELESS_CODE: &str = "the code is wrong, used or older than five minutes: run `tidegate login` again";
 
@@ -30,11 +32,18 @@ enum Redemption {
     Session(Pass),
     Refused,
     /// The sender has sent too many wrong codes, and must wait this long.
-    Withheld(Duration),
+    TooMany(Duration),
 }
 
 pub async fn issue_code(State(api): Shared, request: Request) -> Result<Response, ApiError> {
     let token = guard::token(&request).ok_or_else(|| ApiError::bad_request(AUTH_IS_OFF))?;
+    let name = guard::sender(&request).map(|sender| sender.name.clone()).unwrap_or_default();
+    // No token's name has a tilde, so this is not the counter of any token's points.
+    let is_allowed = api.sign_ins.charge(&format!("{name}~codes"), MAX_CODES, 1, false).await;
+    if !is_allowed.map_err(ApiError::unavailable)? {
+        let window = api.serving.config.quota.window;
+        return Err(ApiError::unavailable(format!("token {name} has had {MAX_CODES} codes in {window}")));
+    }
     let connection = api.sessions.connect().await.map_err(ApiError::unavailable)?;
     let code = Sessions::on(&connection).issue_code(&token).await.map_err(ApiError::unavailable)?;
     let reply = json!({"code": code.reveal(), "expires_in_seconds": CODE_LIFETIME.as_secs()});
@@ -58,7 +67,7 @@ pub async fn sign_in(State(api): Shared, request: Request) -> Result<Response, A
             deny(USELESS_CODE);
             unauthorized(USELESS_CODE)
         }
-        Redemption::Withheld(wait) => {
+        Redemption::TooMany(wait) => {
             let seconds = wait.as_millis().div_ceil(1000) as u64;
             let cause = format!("too many wrong codes came from this address: try again in {seconds} s");
             deny(&cause);
@@ -77,7 +86,7 @@ async fn redeem(
     let proof = match sessions.look_up(code, peer.ip()).await? {
         Code::Fresh(proof) => proof,
         Code::Useless => return Ok(Redemption::Refused),
-        Code::Withheld(wait) => return Ok(Redemption::Withheld(wait)),
+        Code::TooMany(wait) => return Ok(Redemption::TooMany(wait)),
     };
     let Some(token) = api.serving.access.token_behind(code, &proof) else { return Ok(Redemption::Refused) };
     let Some(session) = sessions.redeem(code, &token.secret).await? else { return Ok(Redemption::Refused) };

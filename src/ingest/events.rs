@@ -185,7 +185,8 @@ impl EventIntake {
         let now = time::floor(time::now(), MILLISECOND);
         // A last time that is far ahead means that the clock was set back.
         let after = |last: i64| if (now..now + SECOND).contains(&last) { last + 1 } else { now };
-        after(self.last_given_time.update(Ordering::Relaxed, Ordering::Relaxed, after))
+        let last_before = self.last_given_time.update(Ordering::Relaxed, Ordering::Relaxed, after);
+        after(last_before)
     }
 
     fn refuse(&self, refusal: &Refusal, receipt: &mut EventReceipt) {

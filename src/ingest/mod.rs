@@ -40,6 +40,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::client::StoreError;
 use crate::config::Config;
 use crate::model::known::KnownSeries;
 use crate::model::labels::Database;
@@ -203,6 +204,11 @@ impl Ingest {
         let mut skewed = self.clock.skewed.list(now);
         skewed.retain(|(series, _)| team.may_see(series.text()));
         skewed
+    }
+
+    /// Returns once Redis has any recent points of this daemon again that a failover has lost.
+    pub async fn resend_lost_points(&self) -> Result<(), StoreError> {
+        self.writer.restore_all().await
     }
 
     /// Flushes or spools what is queued, for a few seconds at most, and ends the batchers.

@@ -123,8 +123,8 @@ impl<'a> Session<'a> {
     }
 
     async fn execute<'w>(&mut self, command: Result<Command<'w>, Error>, batch: &mut Batch<'w>) -> Result<(), Closed> {
-        let outcome = match command {
-            Ok(Command::Change(change)) => return self.add(batch, change).await,
+        match command {
+            Ok(Command::Change(change)) => self.add(batch, change).await,
             Ok(Command::AddMany(changes)) => {
                 batch.start_array(changes.len());
                 for change in changes {
@@ -132,44 +132,44 @@ impl<'a> Session<'a> {
                         self.store(batch).await?;
                     }
                 }
-                return Ok(());
+                Ok(())
             }
             // This way, a bad command does not split the batch around it.
             Err(error) if !batch.is_empty() => {
-                return self.add(batch, Change { key: "".into(), action: Action::Fail(error) }).await;
+                self.add(batch, Change { key: "".into(), action: Action::Fail(error) }).await
             }
-            Err(error) => Err(error),
-            Ok(command) => {
+            other => {
                 self.store(batch).await?;
-                Box::pin(self.execute_alone(command)).await?
+                Box::pin(self.execute_alone(other)).await
             }
+        }
+    }
+
+    async fn execute_alone(&mut self, command: Result<Command<'_>, Error>) -> Result<(), Closed> {
+        let Self { keys, owner, output, budget, .. } = self;
+        let mut add_count = |count: usize| output.reply.integer(count as i64);
+        let outcome = match command {
+            Ok(Command::Connection(Connection::Quit)) => {
+                output.reply.ok();
+                return Err(Closed);
+            }
+            Ok(Command::Connection(command)) => self.answer(command),
+            Ok(Command::Read(read)) => match keys.read(owner, *read, output.reply.version, budget).await {
+                Ok((bytes, charge)) => return output.add_answer(bytes, charge).await,
+                Err(error) => Err(error),
+            },
+            Ok(Command::DeleteKeys(names)) => keys.delete_keys(owner, &names).await.map(&mut add_count),
+            Ok(Command::DeleteSamples(name, times)) => {
+                keys.delete_samples(owner, name, times).await.map(&mut add_count)
+            }
+            // Those go in batches.
+            Ok(Command::Change(_) | Command::AddMany(_)) => Err(Error::SYNTAX),
+            Err(error) => Err(error),
         };
         if let Err(error) = outcome {
             self.output.reply.error(&error);
         }
         Ok(())
-    }
-
-    /// Adds the command's reply, unless that is an error.
-    async fn execute_alone(&mut self, command: Command<'_>) -> Result<Result<(), Error>, Closed> {
-        let Self { keys, owner, output, budget, .. } = self;
-        let deleted = match command {
-            Command::Connection(Connection::Quit) => {
-                output.reply.ok();
-                return Err(Closed);
-            }
-            Command::Connection(command) => return Ok(self.answer(command)),
-            Command::Read(read) => {
-                return match keys.read(owner, *read, output.reply.version, budget).await {
-                    Ok((bytes, charge)) => output.add_answer(bytes, charge).await.map(Ok),
-                    Err(error) => Ok(Err(error)),
-                };
-            }
-            Command::DeleteKeys(names) => keys.delete_keys(owner, &names).await,
-            Command::DeleteSamples(name, times) => keys.delete_samples(owner, name, times).await,
-            Command::Change(_) | Command::AddMany(_) => Err(Error::SYNTAX),
-        };
-        Ok(deleted.map(|count| output.reply.integer(count as i64)))
     }
 
     async fn add<'w>(&mut self, batch: &mut Batch<'w>, change: Change<'w>) -> Result<(), Closed> {

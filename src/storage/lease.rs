@@ -3,8 +3,9 @@
 //! A holder that stalls may lose it, so each change checks its own inputs, or that the lease is still held.
 
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use redis::Script;
 
 use super::connection::StoreConnection;
@@ -40,6 +41,8 @@ pub struct Lease<'a> {
     pub(super) key: String,
     pub(super) token: String,
     length: Duration,
+    /// When the call that took or last renewed it was sent.
+    asked_at: Mutex<Instant>,
 }
 
 impl<'a> Lease<'a> {
@@ -90,6 +93,12 @@ impl<'a> Lease<'a> {
         self.send("renew").await.map(drop)
     }
 
+    /// Fails if the lease has run out. Redis is asked only if this process has been held up.
+    pub async fn check(&self) -> Result<(), StoreError> {
+        let is_fresh = self.asked_at.lock().elapsed() < self.length / RENEWALS_PER_LENGTH;
+        if is_fresh { Ok(()) } else { self.renew().await }
+    }
+
     fn untaken(connection: &'a StoreConnection, work: Work) -> Self {
         let (shard, name) = match work {
             Work::Fold(partition) => (partition.first_shard(), "fold"),
@@ -105,12 +114,16 @@ impl<'a> Lease<'a> {
             key: connection.keys.of_shard(shard, "lease", name),
             token: format!("{:032x}", rand::random::<u128>()),
             length: if matches!(work, Work::Records) { RECORDS_LENGTH } else { LENGTH },
+            asked_at: Mutex::new(Instant::now()),
         }
     }
 
     async fn send(&self, action: &str) -> Result<bool, StoreError> {
         let mut script = SCRIPT.key(&self.key);
         script.key(format!("{}:next", self.key)).arg(&self.token).arg(action).arg(self.length.as_millis() as u64);
-        self.node.script(&self.key, &script).await
+        let asked_at = Instant::now();
+        let is_taken = self.node.script(&self.key, &script).await?;
+        *self.asked_at.lock() = asked_at;
+        Ok(is_taken)
     }
 }

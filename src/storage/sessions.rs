@@ -20,7 +20,6 @@ static REDEEM: LazyLock<Script> = script!(even_when_full "code_redeem");
 
 pub const CODE_LIFETIME: Duration = Duration::from_secs(5 * 60);
 pub const MAX_IDLE: Duration = Duration::from_secs(30 * 60);
-/// The period is short, because the clients behind a proxy share an address, and so the wait.
 pub const WRONG_CODE_PERIOD: Duration = Duration::from_secs(10);
 const MAX_WRONG_CODES: u32 = 20;
 /// Addresses share this many counters, so that strangers cannot fill Redis with them.
@@ -34,8 +33,8 @@ pub enum Code {
     Fresh(String),
     /// It is wrong, used or expired.
     Useless,
-    /// It was not looked up, because its sender has sent too many wrong ones and must wait this long.
-    Withheld(Duration),
+    /// It is one wrong code too many, and its sender should wait this long.
+    TooMany(Duration),
 }
 
 /// All these keys are on one shard, so that one script can use them together.
@@ -66,7 +65,7 @@ impl<'a> Sessions<'a> {
         call.arg((MAX_WRONG_CODES, WRONG_CODE_PERIOD.as_millis() as u64));
         let (wait_millis, proof): (u64, Option<String>) = self.node.script(&key, &call).await?;
         if wait_millis > 0 {
-            return Ok(Code::Withheld(Duration::from_millis(wait_millis)));
+            return Ok(Code::TooMany(Duration::from_millis(wait_millis)));
         }
         Ok(proof.filter(|proof| !proof.is_empty()).map_or(Code::Useless, Code::Fresh))
     }
@@ -81,8 +80,8 @@ impl<'a> Sessions<'a> {
         if !self.node.script::<bool>(&key, &call).await? {
             return Ok(None);
         }
-        // Otherwise a failover could bring the code back.
-        self.node.wait_for_replicas().await?;
+        // Otherwise a failover could bring the code back. If the wait fails, the code is used up all the same.
+        _ = self.node.wait_for_replicas().await;
         Ok(Some(session))
     }
 

@@ -170,13 +170,14 @@ impl Change<'_> {
         Change { key: self.key.into_owned().into(), action: self.action }
     }
 
-    /// The other key that it changes, if any.
-    pub fn destination(&self) -> Option<&str> {
-        match &self.action {
-            Action::CreateRule(rule) => Some(&rule.destination),
-            Action::DeleteRule { destination } => Some(destination),
+    /// Its key, and any other that it names.
+    pub fn keys(&self) -> impl Iterator<Item = &str> + Clone {
+        let destination = match &self.action {
+            Action::CreateRule(rule) => Some(rule.destination.as_str()),
+            Action::DeleteRule { destination } => Some(destination.as_str()),
             _ => None,
-        }
+        };
+        std::iter::once(&*self.key).chain(destination)
     }
 }
 

@@ -16,7 +16,7 @@ pub enum Error {
     ReadOnly,
     #[error("ERR TSDB: several teams have this key: find their series with a filter")]
     Ambiguous,
-    #[error("ERR TSDB: the samples stay, as their series has other fields too: use `tidegate delete`")]
+    #[error("ERR TSDB: the samples stay, as others have written to their series too: use `tidegate delete`")]
     SharedSeries,
     #[error("ERR TSDB: Timestamp is older than retention")]
     OlderThanRetention,

@@ -33,6 +33,9 @@ pub struct Record {
     /// Where samples went before its labels or its retention changed, the oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former: Vec<Former>,
+    /// Those of its series that had points before the key took them. No command on the key deletes from these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared: Vec<Series>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<Rule>,
     /// The key that has a rule with this one as its destination.
@@ -42,7 +45,7 @@ pub struct Record {
     pub expires_at: Option<i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pending: Option<Pending>,
-    /// The key has not been written to for longer than a day after this.
+    /// When the key last got a sample. It is updated at most once a day.
     pub renewed_at: i64,
 }
 
@@ -69,7 +72,11 @@ pub struct Rule {
 #[serde(rename_all = "snake_case")]
 pub enum Pending {
     DeleteKey,
-    DeleteSamples(RangeInclusive<i64>),
+    DeleteSamples {
+        times: RangeInclusive<i64>,
+        /// The time of the first sample that the key had within them, if any.
+        first: Option<i64>,
+    },
     /// The samples of its former series move to the present one, which is kept for longer.
     MoveSamples,
 }
@@ -110,6 +117,7 @@ impl Record {
             is_compressed: true,
             series: None,
             former: Vec::new(),
+            shared: Vec::new(),
             rules: Vec::new(),
             source: None,
             expires_at: None,

@@ -36,9 +36,16 @@ pub struct Windows<'a> {
     /// The start of the open window, and its samples so far.
     open: Option<(i64, Accumulator)>,
     /// Windows that have ended, and wait for the next number, because `twa` reaches towards it.
-    waiting: Vec<(i64, Accumulator)>,
+    waiting: Vec<Ended>,
     rows: Rows,
     max_rows: usize,
+}
+
+struct Ended {
+    start: i64,
+    samples: Accumulator,
+    /// How many windows after it are to get a row without having samples.
+    empty_after: i64,
 }
 
 impl Aggregation {
@@ -59,6 +66,10 @@ impl Rows {
 
     pub fn len(&self) -> usize {
         self.times.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.times.capacity() * size_of::<i64>() + self.values.capacity() * size_of::<f64>()
     }
 
     /// For rows with one value.
@@ -106,6 +117,10 @@ impl<'a> Windows<'a> {
         }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.rows.bytes() + self.waiting.capacity() * size_of::<Ended>()
+    }
+
     /// The rollup must lie within one window.
     pub fn add_rollup(&mut self, summary: &Summary) {
         self.window_at(summary.first_time / MILLISECOND).add_rollup(summary);
@@ -117,9 +132,11 @@ impl<'a> Windows<'a> {
         if after.is_some() && self.open.is_some() {
             self.window_at(*self.range.end());
         }
-        let is_before_a_sample =
-            |(_, window): &(i64, Accumulator)| after.is_some() || window.has_any_for(Aggregator::CountAll);
-        self.waiting.extend(self.open.take().filter(is_before_a_sample));
+        if let Some((start, samples)) = self.open.take()
+            && (after.is_some() || samples.has_any_for(Aggregator::CountAll))
+        {
+            self.waiting.push(Ended { start, samples, empty_after: 0 });
+        }
         self.add_waiting_rows(after);
         self.rows
     }
@@ -128,33 +145,39 @@ impl<'a> Windows<'a> {
     #[inline]
     fn window_at(&mut self, time: i64) -> &mut Accumulator {
         let step = self.aggregation.step;
-        if let Some(ended) = self.open.take_if(|(start, _)| time - *start >= step) {
-            let room = self.max_rows.saturating_sub(self.rows.len() + self.waiting.len());
-            let next_start = if self.aggregation.has_empty { self.aggregation.window_start(time) } else { ended.0 };
-            let empty = (ended.0 + step..next_start).step_by(step as usize);
-            let empty = empty.map(|start| (start, Accumulator::default()));
-            self.waiting.extend(std::iter::once(ended).chain(empty).take(room));
+        if let Some((start, samples)) = self.open.take_if(|(start, _)| time - *start >= step) {
+            let empty_after = if self.aggregation.has_empty { (time - start) / step - 1 } else { 0 };
+            self.waiting.push(Ended { start, samples, empty_after });
         }
         &mut self.open.get_or_insert_with(|| (self.aggregation.window_start(time), Accumulator::default())).1
     }
 
     /// `after` is the first number after all the waiting windows.
     fn add_waiting_rows(&mut self, after: Option<Sample>) {
-        let Aggregation { aggregators, time_offset, has_empty, .. } = self.aggregation;
-        for (start, window) in std::mem::take(&mut self.waiting) {
-            let has_row = *has_empty || aggregators.iter().any(|&aggregator| window.has_any_for(aggregator));
-            if has_row && self.rows.len() < self.max_rows {
-                self.rows.times.push(start.max(0) + time_offset);
-                for &aggregator in aggregators {
-                    self.rows.values.push(match (aggregator, window.last.or(self.before)) {
-                        (Aggregator::Twa, _) => self.time_weighted_average(start, &window, after),
-                        (Aggregator::Last, Some(last)) => last.value,
-                        _ => window.value(aggregator),
-                    });
-                }
+        for Ended { start, samples, empty_after } in std::mem::take(&mut self.waiting) {
+            self.add_row(start, &samples, after);
+            let room = self.max_rows.saturating_sub(self.rows.len());
+            for place in (1..=empty_after).take(room) {
+                self.add_row(start + place * self.aggregation.step, &Accumulator::default(), after);
             }
-            self.before = window.last.or(self.before);
         }
+    }
+
+    fn add_row(&mut self, start: i64, window: &Accumulator, after: Option<Sample>) {
+        let Aggregation { aggregators, time_offset, has_empty, .. } = self.aggregation;
+        let last = window.last.or(self.before);
+        let has_row = *has_empty || aggregators.iter().any(|&aggregator| window.has_any_for(aggregator));
+        if has_row && self.rows.len() < self.max_rows {
+            self.rows.times.push(start.max(0) + time_offset);
+            for &aggregator in aggregators {
+                self.rows.values.push(match (aggregator, last) {
+                    (Aggregator::Twa, _) => self.time_weighted_average(start, window, after),
+                    (Aggregator::Last, Some(last)) => last.value,
+                    _ => window.value(aggregator),
+                });
+            }
+        }
+        self.before = last;
     }
 
     /// The average of the straight lines between samples, over the part of the window that those lines and the range cover.

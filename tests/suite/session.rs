@@ -76,11 +76,10 @@ fn eight_uses_of_a_code_at_once_on_two_daemons_give_one_cookie() {
     assert_eq!(store.keys("ts:*session:*").len(), 5);
     assert_eq!(texts(&daemons[1], &format!("kind=audit&p={TOKEN}")), ["signed in as default from 127.0.0.1"; 5]);
 
-    // The daemons count wrong codes together, and a limited sender learns nothing of a right one.
+    // The daemons count wrong codes together.
     let statuses = Vec::from_iter((0..22).map(|n| redeem(&daemons[n % 2], &format!("{n:032x}")).status));
     assert_eq!(statuses, [vec![401; 20], vec![429; 2]].concat());
-    let code = new_code(&daemons[0], TOKEN);
-    let limited = redeem(&daemons[0], &code).fails_with(429, &["too many wrong codes"]);
+    let limited = redeem(&daemons[0], "wrong").fails_with(429, &["too many wrong codes"]);
     assert!((1..=10).contains(&limited.header("retry-after").unwrap().parse().unwrap()));
     assert!(store.expiries(&["ts:*guesses:*"]).values().all(|expiry| *expiry <= now() + 11 * SECOND));
     store.assert_only_meta_lasts();
@@ -91,7 +90,11 @@ fn eight_uses_of_a_code_at_once_on_two_daemons_give_one_cookie() {
 
     let mut from_elsewhere = Command::new("curl");
     from_elsewhere.args(["-sSf", "--noproxy", "*", "--interface", "127.0.0.2", &daemons[0].url("/v1/session")]);
-    run(from_elsewhere.args(["-d", &json!({"code": code}).to_string()])).succeeded();
+    assert_mentions(&run(from_elsewhere.args(["-d", r#"{"code":"wrong"}"#])).stderr, &["401"]);
+    assert_eq!(redeem(&daemons[0], &new_code(&daemons[0], TOKEN)).status, 204);
+
+    let ask = || daemons[1].post(&format!("/v1/login?p={TOKEN}"), "");
+    (0..200).map(|_| ask()).find(|reply| reply.status != 200).unwrap().fails_with(503, &["100 codes"]);
 }
 
 #[test]

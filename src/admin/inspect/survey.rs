@@ -184,6 +184,10 @@ impl Survey {
             self.unfolded += members;
             return;
         }
+        // A day's events are one stream, however many there are. They are read and written in small parts.
+        if matches!(key.kind, Kind::Events { .. }) {
+            return;
+        }
         let bytes = key.bytes.unwrap_or(0);
         for (offenders, (max_members, max_bytes)) in [(&mut self.big, Self::BIG), (&mut self.huge, Self::HUGE)] {
             if members > max_members || bytes > max_bytes {

@@ -98,7 +98,7 @@ pub async fn in_archive(catalog: &Catalog) -> Result<Vec<Original<'_>>, ArchiveE
 pub async fn of_events(connection: &StoreConnection) -> Result<Vec<Original<'_>>, StoreError> {
     let mut originals = Vec::new();
     for day in stored_days(connection, &(i64::MIN..=i64::MAX)).await? {
-        let Some(snapshot) = Snapshot::take(connection, day).await? else { continue };
+        let snapshot = Snapshot::take(connection, day).await?;
         let name = format!("{}-{:032x}.jsonl", day.date(), xxh3_128(snapshot.version().as_bytes()));
         let place = Place::Stream(connection, snapshot);
         originals.push(Original { name, holds: Holds::Events { day: Day(day) }, place });

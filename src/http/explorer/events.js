@@ -9,12 +9,13 @@ import { messageOf } from "./tasks.js";
  */
 
 const MAX_EVENTS = 1000;
+const MAX_PAGES = 10;
 
 /**
  * Signing in changes no data, and would put a mark on every chart.
  * @param {StoredEvent} event
  */
-const isSignIn = ({ kind, labels }) => kind === "audit" && labels.action === "sign_in";
+const isWorthMarking = ({ kind, labels }) => kind !== "audit" || labels.action !== "sign_in";
 
 /**
  * Adds the events of the answer's range. If they cannot be read, the chart is still worth showing.
@@ -23,9 +24,14 @@ const isSignIn = ({ kind, labels }) => kind === "audit" && labels.action === "si
 export async function withEvents(answer, signal) {
   try {
     const [from, to] = [answer.range.from, answer.range.to].map((time) => new Date(time).toISOString());
-    const page = await events({ from, to, limit: MAX_EVENTS }, signal);
-    const cut = page.next ? [`Only the first ${MAX_EVENTS} events are marked. Shorten the range to see others.`] : [];
-    return { ...answer, events: page.events.filter((event) => !isSignIn(event)), infos: [...answer.infos, ...cut] };
+    let page = await events({ from, to, limit: MAX_EVENTS }, signal);
+    const marked = page.events.filter(isWorthMarking);
+    for (let count = 1; page.next && marked.length < MAX_EVENTS && count < MAX_PAGES; count++) {
+      page = await events({ cursor: page.next, limit: MAX_EVENTS }, signal);
+      marked.push(...page.events.filter(isWorthMarking));
+    }
+    const cut = page.next ? [`Only the first ${marked.length} events are marked. Shorten the range to see others.`] : [];
+    return { ...answer, events: marked, infos: [...answer.infos, ...cut] };
   } catch (error) {
     if (signal.aborted) throw error;
     return { ...answer, warnings: [...answer.warnings, `Events are not marked: ${messageOf(error)}`] };

@@ -64,7 +64,7 @@ impl Reading {
                 Wanted::Matching(pattern) => pattern.matches(&name_of(text, field)),
                 Wanted::Selected(filter) => is_selected(filter, text, field),
             };
-            is_selected && label_of(text, DATABASE_LABEL).is_none_or(|database| database == own_database)
+            is_selected && label_of(text, DATABASE_LABEL).as_deref().unwrap_or("0") == own_database
         };
         let matchers = wanted.matchers();
         let scan =

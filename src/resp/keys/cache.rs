@@ -21,7 +21,7 @@ const ENTRY_BYTES: usize = 400;
 /// A cache that fills sooner than this has too many keys in use, and an empty one would do no better.
 const MIN_LIFE: Duration = Duration::from_secs(600);
 /// This many pages are searched together, so that they do not each wait for Redis in turn.
-pub const PAGES_AT_ONCE: usize = 16;
+pub const PAGES_AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub struct Cache(RwLock<Option<Copies>>);

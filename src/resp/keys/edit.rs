@@ -45,12 +45,7 @@ impl KeyStore {
         lease.hold_during(work).await
     }
 
-    pub(super) async fn with_related(
-        &self,
-        records: Records<'_>,
-        owner: &Owner,
-        names: &[&str],
-    ) -> Result<ByName, Error> {
+    async fn with_related(&self, records: Records<'_>, owner: &Owner, names: &[&str]) -> Result<ByName, Error> {
         let stamp = self.stamp(records).await?;
         let named = Vec::from_iter(self.load(records, &stamp, owner, names).await?.into_iter().flatten());
         let related = Vec::from_iter(named.iter().flat_map(|entry| entry.record.related_keys()));

@@ -13,17 +13,18 @@ use crate::ingest::SeriesSample;
 use crate::jobs;
 use crate::model::time::{self, MILLISECOND, SECOND};
 use crate::model::{SAMPLE_FIELD, Series};
-use crate::storage::Deletion;
+use crate::query::Column;
+use crate::storage::{Deletion, Lease};
 use crate::timeseries::{self, Error, Record, Rule, Sample};
 
 /// The store remembers each delete with its series, so one delete lists no more than this many.
 const SERIES_PER_DELETION: usize = 100;
 
-/// Whether all the samples have gone. They stay in a series that has other fields too, because a delete takes every field.
+/// Whether all the samples have gone. They stay in a series that had points before its key, or has other fields too.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Erased {
     All,
-    NotShared,
+    AllButShared,
 }
 
 impl Erased {
@@ -34,25 +35,35 @@ impl Erased {
 
 pub struct Eraser<'a> {
     pub keys: &'a KeyStore,
+    pub lease: &'a Lease<'a>,
     /// It has no sender, because what is written here counts against no quota.
     pub owner: &'a Owner,
     pub reading: Reading,
 }
 
 impl Eraser<'_> {
+    /// `first` is the time of the first sample that goes. A destination keeps the windows from before that.
     pub async fn delete_samples(
         &self,
         record: &Record,
         times: &RangeInclusive<i64>,
+        first: Option<i64>,
         all: &ByName,
     ) -> Result<Erased, Error> {
-        let erased = self.erase(&record.all_series(), times).await?;
-        for rule in record.rules.iter().filter(|_| erased == Erased::All) {
+        let erased = self.erase_keys(&[record], times).await?;
+        let Some(first) = first.filter(|_| erased == Erased::All) else { return Ok(erased) };
+        for rule in &record.rules {
             if let Some(destination) = all.get(&rule.destination) {
-                self.update_windows(record, rule, destination, times).await?;
+                self.update_windows(record, rule, destination, &(first..=*times.end())).await?;
             }
         }
         Ok(erased)
+    }
+
+    pub async fn erase_keys(&self, records: &[&Record], times: &RangeInclusive<i64>) -> Result<Erased, Error> {
+        let series = Vec::from_iter(records.iter().flat_map(|record| record.all_series()));
+        let shared = BTreeSet::from_iter(records.iter().flat_map(|record| &record.shared));
+        self.erase(&series, &shared, times).await
     }
 
     /// Removes the windows that the delete of `times` has touched, and writes those at its ends again.
@@ -75,7 +86,7 @@ impl Eraser<'_> {
             windows.extend(samples.compact(rule, &(start..=start + rule.step - 1)).await?.samples());
         }
         check_whole(&self.reading.warnings)?;
-        self.erase(&destination.all_series(), &(first.min(open).max(0)..=last.max(0))).await?;
+        self.erase_keys(&[destination], &(first.min(open).max(0)..=last.max(0))).await?;
         self.write(&windows, |time| destination.series_at(time)).await
     }
 
@@ -83,34 +94,38 @@ impl Eraser<'_> {
         let scan = self.reading.scan_records(&[record], &ALL_TIMES).await?;
         let samples = KeySamples::of_record(&scan, record);
         let oldest = timeseries::now() - self.keys.naming().max_age(record);
-        let mut first_moved = None;
+        let mut moved: Option<RangeInclusive<i64>> = None;
         for day in samples.days(&(oldest.max(0)..=*ALL_TIMES.end())) {
             let of_day = samples.read(&day).await?;
-            first_moved = first_moved.or(of_day.first().map(|sample| sample.time));
+            let Some((first, last)) = of_day.first().zip(of_day.last()) else { continue };
+            moved = Some(moved.map_or(first.time, |moved| *moved.start())..=last.time);
             self.write(&of_day, |_| record.series.as_ref()).await?;
         }
         check_whole(&self.reading.warnings)?;
+        // Older rollups stay where they are, as does a newer sample that was still on its way to a former series.
+        let Some(moved) = moved else { return Ok(()) };
         let mut former = record.all_series();
         former.retain(|&series| Some(series) != record.series.as_ref());
-        // Rollups from before the first raw point stay where they are.
-        if let Some(first) = first_moved {
-            self.erase(&former, &(first..=*ALL_TIMES.end())).await?;
-        }
-        Ok(())
+        self.erase(&former, &record.shared.iter().collect(), &moved).await.map(drop)
     }
 
     async fn write<'s>(&self, samples: &[Sample], series_at: impl Fn(i64) -> Option<&'s Series>) -> Result<(), Error> {
         let placed =
             |&Sample { time, value }| Some(SeriesSample { series: series_at(time)?, time: time * MILLISECOND, value });
-        let has_old = samples.first().is_some_and(|first| self.keys.naming().is_old(first.time, timeseries::now()));
         let samples = Vec::from_iter(samples.iter().filter_map(placed));
-        let written = self.keys.ingest.write_samples(&samples, &self.owner.origin(has_old), false).await;
+        let origin = self.owner.origin(self.keys.naming().has_old(&samples));
+        let written = self.keys.ingest.write_samples(&samples, &origin, false).await;
         let refusals = written.map_err(|abort| Error::unavailable(abort.cause))?;
         refusals.first().map_or(Ok(()), |refusal| Err(Error::refused(&refusal.cause)))
     }
 
     /// Deletes the series' points within `times` from Redis, the rollups and the archive.
-    pub async fn erase(&self, series: &[&Series], times: &RangeInclusive<i64>) -> Result<Erased, Error> {
+    async fn erase(
+        &self,
+        series: &[&Series],
+        shared: &BTreeSet<&Series>,
+        times: &RangeInclusive<i64>,
+    ) -> Result<Erased, Error> {
         if series.is_empty() {
             return Ok(Erased::All);
         }
@@ -122,16 +137,17 @@ impl Eraser<'_> {
             return Err(not_whole(&cause));
         }
         let by_series = scan.columns.chunk_by(|a, b| a.found.series == b.found.series);
-        let (own, shared): (Vec<_>, Vec<_>) =
-            by_series.partition(|columns| columns.iter().all(|column| column.field == SAMPLE_FIELD));
+        // A delete takes every field of a series.
+        let is_own = |column: &Column| column.field == SAMPLE_FIELD && !shared.contains(&column.found.series);
+        let (own, others): (Vec<_>, Vec<_>) = by_series.partition(|columns| columns.iter().all(is_own));
         let latest = time::now() + store.config().clock.max_future.nanos() + SECOND;
         let (from, to) = (times.start() * MILLISECOND, latest.min((times.end() + 1) * MILLISECOND - 1));
         for some in own.chunks(SERIES_PER_DELETION) {
             let selector = SelectorText::exactly(some.iter().map(|columns| columns[0].found.series.text()));
-            jobs::delete::run_now(store, archive, &Deletion { selector, from, to })
-                .await
-                .map_err(Error::unavailable)?;
+            let deletion = Deletion { selector, from, to };
+            self.lease.check().await?;
+            jobs::delete::run_now(store, archive, &deletion).await.map_err(Error::unavailable)?;
         }
-        Ok(if shared.is_empty() { Erased::All } else { Erased::NotShared })
+        Ok(if others.is_empty() { Erased::All } else { Erased::AllButShared })
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::KeyStore;
 use super::owner::Owner;
+use crate::ingest::SeriesSample;
 use crate::model::labels::{ExtraLabel, check_limits};
 use crate::model::prometheus_view::NAME_LABEL;
 use crate::model::time::{self, MILLISECOND};
@@ -18,7 +19,7 @@ pub const KEY_LABEL: &str = "__key__";
 /// Keeps apart the keys of different databases. Those of database 0 do not have it.
 pub const DATABASE_LABEL: &str = "__db__";
 /// A time this close to the oldest that is accepted may have passed it by the time that it is admitted.
-const MARGIN: i64 = 60_000;
+const MARGIN: i64 = time::MINUTE;
 
 /// The settings as they were at one moment.
 #[derive(Clone)]
@@ -98,9 +99,11 @@ impl Naming {
         now - max_age..=now + self.max_future
     }
 
-    /// Whether admission takes this time only as backfill.
-    pub fn is_old(&self, time: i64, now: i64) -> bool {
-        time < now - (self.policy.raw() / MILLISECOND).min(self.max_past) + MARGIN
+    /// Whether admission takes any of `samples` only as backfill.
+    pub fn has_old(&self, samples: &[SeriesSample]) -> bool {
+        let max_age = self.policy.raw().min(self.max_past * MILLISECOND);
+        let oldest_accepted = time::now() - max_age + MARGIN;
+        samples.iter().any(|sample| sample.time < oldest_accepted)
     }
 
     pub fn explain_refusal(&self, time: i64, max_age: i64, now: i64) -> Error {

@@ -22,7 +22,6 @@ use super::samples::ALL_TIMES;
 use crate::admin::Inspector;
 use crate::model::excerpt;
 use crate::storage::events::{Action, audit};
-use crate::storage::records::Records;
 use crate::storage::{Lease, Work};
 use crate::timeseries::{self, Error, Pending};
 
@@ -67,15 +66,13 @@ impl KeyStore {
         times: RangeInclusive<i64>,
     ) -> Result<usize, Error> {
         loop {
-            let (count, may_have_any) = self.count_to_delete(owner, name, &times).await?;
-            if !may_have_any {
-                return Ok(0);
-            }
+            let Some(shown) = self.count_to_delete(owner, name, &times).await? else { return Ok(0) };
+            let first = (shown.samples > 0).then_some(shown.first_time);
             let mark = |all: &mut ByName| {
                 let record = all.get_mut(name).ok_or(Error::NoKey)?;
                 let is_free = record.pending_at(timeseries::now()).is_none();
                 if is_free {
-                    record.pending = Some(Pending::DeleteSamples(times.clone()));
+                    record.pending = Some(Pending::DeleteSamples { times: times.clone(), first });
                 }
                 Ok::<_, Error>(is_free)
             };
@@ -85,7 +82,7 @@ impl KeyStore {
             }
             let erased = self.finish_pending(owner, vec![name.into()]).await?;
             if is_marked {
-                return erased.check().map(|()| count);
+                return erased.check().map(|()| shown.samples as usize);
             }
         }
     }
@@ -100,7 +97,8 @@ impl KeyStore {
         let work = async move || {
             let connection = keys.connector.connect().await?;
             let lease = Lease::wait_for(&connection, Work::Samples).await?;
-            lease.hold_during(keys.finish(&owner, &Vec::from_iter(names.iter().map(String::as_str)))).await
+            let names = Vec::from_iter(names.iter().map(String::as_str));
+            lease.hold_during(keys.finish(&lease, &owner, &names)).await
         };
         // Rewriting segments would hold up the thread's other tasks.
         let thread = tokio::task::spawn_blocking(move || Handle::current().block_on(work()));
@@ -113,22 +111,27 @@ impl KeyStore {
         Ok(())
     }
 
-    /// The caller holds the lease [`Work::Samples`].
-    async fn finish(&self, owner: &Owner, names: &[&str]) -> Result<Erased, Error> {
-        let connection = self.connector.connect().await?;
-        let all = self.with_related(Records(&connection), owner, names).await?;
-        let now = timeseries::now();
-        let work_of = |&name: &&str| Some((all.get(name)?, all.get(name)?.pending_at(now)?));
+    async fn finish(&self, lease: &Lease<'_>, owner: &Owner, names: &[&str]) -> Result<Erased, Error> {
+        // A key that has expired is marked first, so that no `EXPIRE` that is under way can renew it during the delete.
+        let mark = |all: &mut ByName| {
+            let now = timeseries::now();
+            all.values_mut().for_each(|record| record.pending = record.pending_at(now));
+            all.clone()
+        };
+        let all = self.edit(owner, names, mark).await?;
+        let work_of = |&name: &&str| Some((all.get(name)?, all.get(name)?.pending.as_ref()?));
         let work = Vec::from_iter(names.iter().filter_map(work_of));
-        let eraser = Eraser { keys: self, owner: &owner.without_sender(), reading: self.reading(owner) };
+        let eraser = Eraser { keys: self, lease, owner: &owner.without_sender(), reading: self.reading(owner) };
+        check_nothing_waits(&eraser.reading).await?;
 
-        let ended = work.iter().filter(|(_, pending)| *pending == Pending::DeleteKey);
-        let ended_series = Vec::from_iter(ended.flat_map(|(record, _)| record.all_series()));
-        let mut erased = eraser.erase(&ended_series, &ALL_TIMES).await?;
+        let ended = work.iter().filter(|(_, pending)| **pending == Pending::DeleteKey);
+        let mut erased = eraser.erase_keys(&Vec::from_iter(ended.map(|(record, _)| *record)), &ALL_TIMES).await?;
         for (record, pending) in &work {
             match pending {
                 Pending::DeleteKey => {}
-                Pending::DeleteSamples(times) => erased = erased.max(eraser.delete_samples(record, times, &all).await?),
+                Pending::DeleteSamples { times, first } => {
+                    erased = erased.max(eraser.delete_samples(record, times, *first, &all).await?);
+                }
                 Pending::MoveSamples => eraser.move_samples(record).await?,
             }
         }
@@ -142,12 +145,12 @@ impl KeyStore {
 
 /// Records that `done` has been done for a key. A `DEL` that has come meanwhile stays pending.
 fn clear(all: &mut ByName, name: &str, done: &Pending) {
-    if *done == Pending::DeleteKey {
-        return remove_key(all, name);
-    }
-    let Some(record) = all.get_mut(name) else { return };
-    record.pending.take_if(|pending| pending == done);
-    if *done == Pending::MoveSamples {
-        record.former.iter_mut().for_each(|former| former.until = -1);
+    let Some(record) = all.get_mut(name).filter(|record| record.pending.as_ref() == Some(done)) else { return };
+    record.pending = None;
+    match done {
+        Pending::DeleteKey => remove_key(all, name),
+        Pending::DeleteSamples { .. } => {}
+        // Late samples go to the present series too from now on.
+        Pending::MoveSamples => record.former.iter_mut().for_each(|former| former.until = -1),
     }
 }

@@ -36,7 +36,7 @@ pub struct KeySamples<'a> {
     /// The times of a delete that is under way.
     deleted: Option<RangeInclusive<i64>>,
     /// Values by their times, which count as if they were stored last.
-    pub unwritten: &'a BTreeMap<i64, f64>,
+    unwritten: &'a BTreeMap<i64, f64>,
 }
 
 impl Reading {
@@ -97,7 +97,7 @@ impl<'a> KeySamples<'a> {
         let columns = record.all_series().into_iter().flat_map(|series| scan.columns_of(series.text()));
         let columns = columns.filter(|column| column.field == SAMPLE_FIELD).collect();
         let deleted = match &record.pending {
-            Some(Pending::DeleteSamples(times)) => Some(times.clone()),
+            Some(Pending::DeleteSamples { times, .. }) => Some(times.clone()),
             _ => None,
         };
         Self { scan, columns, deleted, unwritten: &NONE_UNWRITTEN }
@@ -105,6 +105,10 @@ impl<'a> KeySamples<'a> {
 
     pub fn of_column(scan: &'a SampleScan, column: &'a Column) -> Self {
         Self { scan, columns: vec![column], deleted: None, unwritten: &NONE_UNWRITTEN }
+    }
+
+    pub fn with_unwritten(self, unwritten: &'a BTreeMap<i64, f64>) -> Self {
+        Self { unwritten, ..self }
     }
 
     pub fn policy(&self) -> &Policy {

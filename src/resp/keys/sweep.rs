@@ -65,6 +65,7 @@ impl KeyStore {
         let is_unused = |record: &Record| record.is_unused_for(lifetime, earliest_now);
         let needles = if seeks_unused { Vec::new() } else { NEEDLES.map(String::from).into() };
         let mut next_expiry = None;
+        let mut outcome = Ok(());
         let mut searching = Duration::ZERO;
         for pages in cache::page_groups() {
             let search_began = Instant::now();
@@ -80,28 +81,31 @@ impl KeyStore {
             }
             searching += search_began.elapsed();
             for (owner, names) in pending.into_values() {
-                self.finish_pending(&owner, names).await?;
+                // One key that fails must not hold up the others.
+                outcome = outcome.and(self.finish_pending(&owner, names).await.map(drop));
             }
-            // Nothing is left of such a key's samples. Any that its series has came another way, and must stay.
             for (owner, names) in unused.into_values() {
-                let names = Vec::from_iter(names.iter().map(String::as_str));
-                let forget = |all: &mut ByName| {
-                    for &name in &names {
-                        if all.get(name).is_some_and(is_unused) {
-                            remove_key(all, name);
-                        }
-                    }
-                };
-                self.edit(&owner, &names, forget).await?;
+                self.forget(&owner, &names, is_unused).await?;
             }
         }
-        *seen = Seen {
-            version,
-            next_expiry,
-            swept_unused_at: if seeks_unused { Some(began) } else { seen.swept_unused_at },
-        };
+        outcome?;
+        let swept_unused_at = if seeks_unused { Some(began) } else { seen.swept_unused_at };
+        *seen = Seen { version, next_expiry, swept_unused_at };
         sleep(searching * PAUSE_FACTOR).await;
         Ok(())
+    }
+
+    /// Removes only the records. The keys' own samples have expired, and any others in their series must stay.
+    async fn forget(&self, owner: &Owner, names: &[String], is_unused: impl Fn(&Record) -> bool) -> Result<(), Error> {
+        let names = Vec::from_iter(names.iter().map(String::as_str));
+        let remove = |all: &mut ByName| {
+            for &name in &names {
+                if all.get(name).is_some_and(&is_unused) {
+                    remove_key(all, name);
+                }
+            }
+        };
+        self.edit(owner, &names, remove).await
     }
 }
 

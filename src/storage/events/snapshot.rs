@@ -22,15 +22,16 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// `None` if the day has no events.
-    pub async fn take(connection: &StoreConnection, day: Bucket) -> Result<Option<Self>, StoreError> {
+    /// A stream whose entries have all been deleted gives an empty snapshot.
+    pub async fn take(connection: &StoreConnection, day: Bucket) -> Result<Self, StoreError> {
         let stream = connection.keys.events(day);
         let mut questions = pipe();
         questions.atomic();
         questions.cmd("XLEN").arg(&stream);
         questions.cmd("XREVRANGE").arg((&stream, "+", "-", "COUNT", 1));
         let (length, mut newest): (u64, Entries) = connection.on_key(&stream).pipeline(&stream, &questions).await?;
-        Ok(newest.pop().map(|(last_id, _)| Self { day, length, last_id, start: "-".into() }))
+        let last_id = newest.pop().map_or("0-0".into(), |(id, _)| id);
+        Ok(Self { day, length, last_id, start: "-".into() })
     }
 
     /// A text that changes whenever the stream does.

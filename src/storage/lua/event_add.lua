@@ -8,6 +8,7 @@ if not catch_up() then
   return nil
 end
 
+-- A semicolon sorts just after a colon, so the range has every member that starts with the position.
 local function is_stored(position)
   for _, member in ipairs(redis.call('ZRANGE', index, '[' .. position .. ':', '(' .. position .. ';', 'BYLEX')) do
     if fields_of(member) then

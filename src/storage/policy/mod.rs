@@ -207,7 +207,13 @@ impl Policy {
         }
         self.former.retain(|former| !self.retention.covers(&former.retention));
         self.deleted.retain(|(ended_at, _)| now - ended_at < DELETES_REMEMBERED_FOR);
-        self.deleted.drain(..self.deleted.len().saturating_sub(MAX_REMEMBERED_DELETES));
+        // Programs delete keys all the time, and that must not make the store forget what `tidegate delete` removed.
+        for of_keys in [true, false] {
+            let is_of_kind = |(_, deletion): &(i64, Deletion)| deletion.selector.is_list() == of_keys;
+            let excess =
+                self.deleted.iter().filter(|entry| is_of_kind(entry)).count().saturating_sub(MAX_REMEMBERED_DELETES);
+            self.deleted.extract_if(.., |entry| is_of_kind(entry)).take(excess).for_each(drop);
+        }
     }
 
     fn replace_retention(&mut self, new: Retention, config: &Config, now: i64) {

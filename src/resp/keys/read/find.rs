@@ -19,6 +19,8 @@ use crate::timeseries::{Error, Filter, Glob, LAST_TIME, Labels, Record};
 
 /// About what a key takes in memory, beside its texts.
 const KEY_BYTES: usize = 512;
+/// Looking for more texts than this in each record would hold Redis longer than sending them all.
+const MAX_NEEDLES: usize = 8;
 
 pub struct Key {
     pub name: String,
@@ -100,16 +102,24 @@ impl Reader<'_> {
 
     pub async fn find_named(&self, names: &[&str], needs: Needs) -> Result<Found, Error> {
         let mut found = self.none_found();
-        let mut missing = Vec::new();
+        let mut others_by_page = BTreeMap::<usize, Vec<&str>>::new();
         for (&name, entry) in names.iter().zip(self.keys.load(self.records, &self.stamp, self.owner, names).await?) {
             match entry {
                 Some(entry) if entry.record.has_ended(self.now) => {}
                 Some(entry) => found.push_record(entry.record.clone(), true)?,
-                None => match &self.records_named(name).await?[..] {
+                None => others_by_page.entry(page_of(name)).or_default().push(name),
+            }
+        }
+        let mut missing = Vec::new();
+        for (page, names) in others_by_page {
+            let needles = if let [name] = names[..] { vec![json_of(name)] } else { Vec::new() };
+            let visible = self.visible_records(page..page + 1, &needles).await?;
+            for name in names {
+                match visible.get(name).map_or(&[][..], Vec::as_slice) {
                     [] => missing.push(name),
-                    [record] => found.push_record(record.clone(), false)?,
+                    [(record, is_own)] => found.push_record(record.clone(), *is_own)?,
                     _ => return Err(Error::Ambiguous),
-                },
+                }
             }
         }
         if !missing.is_empty() {
@@ -123,7 +133,8 @@ impl Reader<'_> {
 
     pub async fn find_selected(&self, filter: &Filter, needs: Needs) -> Result<Found, Error> {
         let rarest = filter.required().min_by_key(|&(label, values)| (label != NAME_LABEL, values.len()));
-        let needles = Vec::from_iter(rarest.into_iter().flat_map(|(_, values)| values).map(|value| json_of(value)));
+        let values = rarest.map(|(_, values)| values).filter(|values| values.len() <= MAX_NEEDLES);
+        let needles = Vec::from_iter(values.into_iter().flatten().map(|value| json_of(value)));
         let mut found = self.none_found();
         for pages in cache::page_groups() {
             self.add_records(&mut found, pages, &needles, &|record| filter.selects(|name| record.label(name))).await?;
@@ -164,12 +175,6 @@ impl Reader<'_> {
             }
         }
         Ok(by_name)
-    }
-
-    async fn records_named(&self, name: &str) -> Result<Vec<Record>, Error> {
-        let page = page_of(name);
-        let named = self.visible_records(page..page + 1, &[json_of(name)]).await?.remove(name);
-        Ok(named.into_iter().flatten().map(|(record, _)| record).collect())
     }
 
     async fn add_records(

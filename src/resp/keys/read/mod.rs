@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use encode::Totals;
+pub use encode::Totals;
 use find::{Found, Key, Needs};
 use foldhash::HashSet;
 use futures_util::future::{BoxFuture, try_join_all};
@@ -68,13 +68,13 @@ impl KeyStore {
         .await
     }
 
-    /// For `TS.DEL`: how many samples one of the caller's own keys shows within `times`, and whether it may store any.
+    /// For `TS.DEL`: the samples that one of the caller's own keys shows within `times`. `None` if it is sure to store none.
     pub(super) async fn count_to_delete(
         self: &Arc<Self>,
         owner: &Owner,
         name: &str,
         times: &RangeInclusive<i64>,
-    ) -> Result<(usize, bool), Error> {
+    ) -> Result<Option<Totals>, Error> {
         let (name, times) = (name.to_owned(), times.clone());
         self.with_reader(owner, |reader| Box::pin(reader.count_to_delete(name, times))).await
     }
@@ -161,16 +161,16 @@ impl Reader<'_> {
         Ok(())
     }
 
-    async fn count_to_delete(&self, name: String, times: RangeInclusive<i64>) -> Result<(usize, bool), Error> {
+    async fn count_to_delete(&self, name: String, times: RangeInclusive<i64>) -> Result<Option<Totals>, Error> {
         let found = self.find_one(&name, Needs::Samples { from: *times.start(), latest: false }).await?;
         let key = found.keys.first().filter(|key| key.is_own).ok_or(Error::ReadOnly)?;
         let samples = found.samples(key)?;
         let retained = rows::retained_times(&samples, key.record.as_ref()).await?;
-        let count = totals(&samples, &overlap(&times, &retained)).await?.samples;
+        let shown = totals(&samples, &overlap(&times, &retained)).await?;
         // Before these times there may be rollups, or samples that only HTTP shows.
         let counted_from = (self.now - self.stamp.naming.policy.shortest_raw() / MILLISECOND).max(*retained.start());
         let uncounted = *times.start()..=(counted_from - 1).min(*times.end());
-        Ok((count as usize, count > 0 || !samples.days(&uncounted).is_empty()))
+        Ok(Some(shown).filter(|shown| shown.samples > 0 || !samples.days(&uncounted).is_empty()))
     }
 
     /// The start of the first day that can have raw points.
@@ -186,10 +186,10 @@ impl Reader<'_> {
 
     async fn rows(&self, found: &Found, key: &Key, range: &Range) -> Result<Rows, Error> {
         let open_window = open_window(found, key).await?;
-        let mut samples = found.samples(key)?;
-        samples.unwritten = &open_window;
+        let samples = found.samples(key)?.with_unwritten(&open_window);
+        let budget = &self.reading.budget;
         let max_rows = self.keys.store.config().query.max_samples.get();
-        Ok(Box::pin(RowReader { samples, record: key.record.as_ref(), range, max_rows }.read()).await?)
+        Ok(Box::pin(RowReader { samples, record: key.record.as_ref(), range, max_rows, budget }.read()).await?)
     }
 
     async fn rows_of_each(&self, found: &Found, keys: &[&Key], range: &Range) -> Result<Vec<Rows>, Error> {

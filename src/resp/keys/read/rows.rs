@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use crate::model::Budget;
 use crate::model::time::{MILLISECOND, overlap};
 use crate::query::QueryError;
 use crate::resp::keys::samples::{ALL_TIMES, KeySamples, growing_parts};
@@ -19,6 +20,7 @@ pub struct RowReader<'a> {
     pub range: &'a Range,
     /// `query.max_samples`
     pub max_rows: usize,
+    pub budget: &'a Budget,
 }
 
 /// Whether rollups can stand in for raw points that are gone.
@@ -88,8 +90,10 @@ impl RowReader<'_> {
 
     async fn read_samples(&self, times: &RangeInclusive<i64>) -> Result<Rows, QueryError> {
         let mut rows = Rows::new(1);
+        let mut charge = self.budget.empty_charge();
         for day in self.samples.days(times) {
             self.read_day(&day).await?.for_each(|sample| rows.push(sample));
+            charge.grow(rows.bytes() - charge.bytes())?;
             if rows.len() > self.max_rows {
                 break;
             }
@@ -108,6 +112,7 @@ impl RowReader<'_> {
         let max_rows = self.max_rows / aggregation.aggregators.len() + 1;
         let mut windows = Windows::new(aggregation, times.clone(), before, max_rows);
         let rollups = self.rollups_for(aggregation);
+        let mut charge = self.budget.empty_charge();
         for day in self.samples.days(times) {
             match rollups {
                 Some((step, raw_from)) if *day.end() < raw_from => {
@@ -115,6 +120,7 @@ impl RowReader<'_> {
                 }
                 _ => self.read_day(&day).await?.for_each(|sample| windows.add(sample)),
             }
+            charge.grow(windows.bytes().saturating_sub(charge.bytes()))?;
         }
         Ok(windows.finish(after))
     }

@@ -3,8 +3,11 @@
 //! A sample that simply replaces any other at its time goes straight to the store (`plain`). Every other change
 //! depends on what a key has already. Those are made in rounds (`round`), under a lease that all daemons share.
 
+mod commit;
 mod compaction;
 mod draft;
+mod due;
+mod note;
 mod plain;
 mod round;
 mod stored;
@@ -80,6 +83,7 @@ impl KeyStore {
     pub(super) async fn run_rounds(self: Arc<Self>) {
         let mut arrivals = self.waiting_jobs.lock().await;
         let mut waiting = VecDeque::new();
+        let mut connected = round::Connected::default();
         loop {
             let oldest = match waiting.pop_front() {
                 Some(job) => Some(job),
@@ -97,7 +101,7 @@ impl KeyStore {
                     waiting.push_back(job);
                 }
             }
-            Box::pin(self.run_round(jobs)).await;
+            Box::pin(self.run_round(jobs, &mut connected)).await;
         }
     }
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::sleep;
 
 use super::{Done, Outcome, failures};
-use crate::client::{StoreError, TransientKind};
+use crate::client::StoreError;
 use crate::ingest::SeriesSample;
 use crate::model::Series;
 use crate::model::time::MILLISECOND;
@@ -29,12 +29,6 @@ impl KeyStore {
         owner: &Owner,
         changes: &[Change<'_>],
     ) -> Result<Option<Vec<Outcome>>, Error> {
-        let may_be_plain = |change: &Change| {
-            matches!(
-                change.action,
-                Action::Add { on_duplicate: None | Some(DuplicatePolicy::Last), .. } | Action::Fail(_)
-            )
-        };
         if !changes.iter().all(may_be_plain) {
             return Ok(None);
         }
@@ -57,12 +51,8 @@ impl KeyStore {
         }
         self.count_refusals(changes, &outcomes);
 
-        let has_old = samples
-            .iter()
-            .map(|sample| sample.time / MILLISECOND)
-            .min()
-            .is_some_and(|oldest| naming.is_old(oldest, now));
-        let refusals = match self.ingest.write_samples(&samples, &owner.origin(has_old), true).await {
+        let origin = owner.origin(naming.has_old(&samples));
+        let refusals = match self.ingest.write_samples(&samples, &origin, true).await {
             Ok(refusals) => refusals,
             Err(abort) => return Ok(Some(failures(changes, &Error::unavailable(abort.cause)))),
         };
@@ -75,32 +65,45 @@ impl KeyStore {
         Ok(Some(outcomes))
     }
 
-    /// While Redis is away, the last copies of the records will do, if there is one for each key.
     async fn entries_for(&self, owner: &Owner, changes: &[Change<'_>]) -> Result<Entries, StoreError> {
         let names = Vec::from_iter(changes.iter().map(|change| &*change.key));
-        let last_copies = || {
-            let copies = self.last_copies(owner, &names);
-            let is_enough = names.iter().zip(&copies).all(|(name, copy)| name.is_empty() || copy.is_some());
-            (is_enough && self.store.config().spool.dir.get().is_some()).then_some(copies)
-        };
         let confirm = async {
             let connection = self.connector.connect().await?;
             let stamp = self.stamp(Records(&connection)).await?;
             Ok::<_, StoreError>((connection, stamp))
         };
-        tokio::pin!(confirm);
-        let is_down = self.store.health().is_err_and(|error| error.transient_kind() == Some(TransientKind::Timeout));
-        let confirmed = match timeout(if is_down { Duration::ZERO } else { CONFIRMED_WITHIN }, &mut confirm).await {
-            Ok(confirmed) => confirmed,
-            Err(_) => match last_copies() {
-                Some(copies) => return Ok(copies),
-                None => confirm.await,
+        let (connection, stamp) = tokio::select! {
+            biased;
+            confirmed = confirm => match confirmed {
+                Ok(confirmed) => confirmed,
+                Err(error) if error.transient_kind().is_some() => return self.copies_for_spool(owner, &names).ok_or(error),
+                Err(error) => return Err(error),
             },
+            Some(copies) = self.copies_once_overdue(owner, &names) => return Ok(copies),
         };
-        match confirmed {
-            Ok((connection, stamp)) => self.load(Records(&connection), &stamp, owner, &names).await,
-            Err(error) => last_copies().filter(|_| error.transient_kind().is_some()).ok_or(error),
-        }
+        self.load(Records(&connection), &stamp, owner, &names).await
+    }
+
+    async fn copies_once_overdue(&self, owner: &Owner, names: &[&str]) -> Option<Entries> {
+        sleep(CONFIRMED_WITHIN).await;
+        self.copies_for_spool(owner, names)
+    }
+
+    /// While Redis is away, the last copies of the records will do, if there is one for each key and there is a spool.
+    fn copies_for_spool(&self, owner: &Owner, names: &[&str]) -> Option<Entries> {
+        self.store.config().spool.dir.get()?;
+        let copies = self.last_copies(owner, names);
+        // A change that could not be read has no key.
+        let is_enough = names.iter().zip(&copies).all(|(name, copy)| name.is_empty() || copy.is_some());
+        is_enough.then_some(copies)
+    }
+}
+
+fn may_be_plain(change: &Change) -> bool {
+    match change.action {
+        Action::Add { on_duplicate, .. } => on_duplicate.is_none_or(|policy| policy == DuplicatePolicy::Last),
+        Action::Fail(_) => true,
+        _ => false,
     }
 }
 

@@ -10,24 +10,33 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio::time::sleep;
 
+use super::commit::changes_of;
+use super::compaction::add_due_windows;
 use super::draft::Draft;
-use super::stored::{StoredKeys, encode_newest};
-use super::{Answer, Done, Job, failures};
+use super::stored::StoredKeys;
+use super::{Answer, Done, Job, Outcome, failures};
 use crate::client::{StoreError, WRITE_LIFETIME};
 use crate::ingest::{Abort, SeriesSample};
-use crate::model::Reason;
 use crate::model::time::{self, MILLISECOND};
-use crate::resp::keys::errors::check_whole;
+use crate::model::{Reason, Refusal};
+use crate::resp::keys::KeyStore;
+use crate::resp::keys::errors::{check_nothing_waits, check_whole};
 use crate::resp::keys::naming::Naming;
 use crate::resp::keys::owner::Owner;
-use crate::resp::keys::{KeyStore, cache};
-use crate::storage::records::{Changes, Records, Table};
+use crate::storage::records::Records;
 use crate::storage::{Lease, Policy, meta};
 use crate::telemetry::Protocol;
-use crate::timeseries::{self, Error, Record};
+use crate::timeseries::{self, Error};
 
 /// Why each refused sample was refused, by its key's index and its time.
 type Refusals = HashMap<(usize, i64), Error>;
+
+/// The connection to Redis that the last round had, and when a round first had it.
+#[derive(Default)]
+pub struct Connected {
+    id: u64,
+    since: i64,
+}
 
 enum Failure {
     /// No sample has reached admission.
@@ -45,13 +54,18 @@ impl<E: Into<Error>> From<E> for Failure {
 
 impl KeyStore {
     /// The jobs all have the same owner.
-    pub(super) async fn run_round(self: &Arc<Self>, mut jobs: Vec<Job>) {
+    pub(super) async fn run_round(self: &Arc<Self>, mut jobs: Vec<Job>, connected: &mut Connected) {
         let round = async {
             let connection = self.connector.connect().await?;
+            if connected.id != connection.id {
+                // A failover may have lost the latest notes. The samples are sent again, so they are read instead.
+                self.ingest.resend_lost_points().await?;
+                *connected = Connected { id: connection.id, since: timeseries::now() };
+            }
             let records = Records(&connection);
             let lease = records.wait_for_lease().await?;
             let work = async {
-                match self.make_changes(records, &lease, &jobs).await {
+                match self.make_changes(records, &lease, &jobs, connected).await {
                     Ok(answers) => jobs.drain(..).zip(answers).for_each(|(job, answer)| _ = job.answer.send(answer)),
                     Err(failure) => {
                         self.fail_jobs(std::mem::take(&mut jobs), &failure);
@@ -86,6 +100,7 @@ impl KeyStore {
         records: Records<'_>,
         lease: &Lease<'_>,
         jobs: &[Job],
+        connected: &Connected,
     ) -> Result<Vec<Answer>, Failure> {
         let owner = &jobs[0].owner;
         let reading = self.reading(owner);
@@ -93,6 +108,7 @@ impl KeyStore {
         let naming = &stamp.naming;
         let changes = Vec::from_iter(jobs.iter().flat_map(|job| job.changes.iter()));
         let mut stored = StoredKeys::load(self, records, &stamp, owner, &changes).await?;
+        stored.read_notes(records, owner, connected.since).await?;
         stored.find_obstacles(records, owner, &reading).await?;
 
         let now = timeseries::now();
@@ -103,36 +119,26 @@ impl KeyStore {
             if questions.is_empty() {
                 break (draft, answers);
             }
+            check_nothing_waits(&reading).await?;
             Box::pin(stored.answer(&questions, &naming.policy, &reading)).await?;
         };
-        Box::pin(draft.add_due_windows(&naming.policy, &reading)).await?;
+        Box::pin(add_due_windows(&mut draft, &naming.policy, &reading)).await?;
         check_whole(&reading.warnings)?;
         add_own_retentions(records, &draft, &naming.policy).await?;
 
-        let refusals = self.store_samples(&draft, owner, naming, now).await.map_err(Failure::Aborted)?;
-        let changes = changes_of(&draft, &refusals, owner, now);
+        lease.check().await?;
+        let refusals = self.store_samples(&draft, owner, naming).await.map_err(Failure::Aborted)?;
+        let changes = changes_of(&draft, &refusals.keys().map(|&(index, _)| index).collect(), owner);
         records.change(lease, changes).await.map_err(|error| Failure::Late(error.into()))?;
         for (job, answer) in jobs.iter().zip(&mut answers) {
             let Some(outcomes) = &mut answer.outcomes else { continue };
             self.count_refusals(&job.changes, outcomes);
-            for (change, outcome) in job.changes.iter().zip(outcomes).filter(|_| !refusals.is_empty()) {
-                if let (Ok(Done::Integer(time)), Some(index)) = (&outcome, stored.index_of(&change.key))
-                    && let Some(error) = refusals.get(&(index, *time))
-                {
-                    *outcome = Err(error.clone());
-                }
-            }
+            apply_refusals(&refusals, &stored, job, outcomes);
         }
         Ok(answers)
     }
 
-    async fn store_samples(
-        &self,
-        draft: &Draft<'_>,
-        owner: &Owner,
-        naming: &Naming,
-        now: i64,
-    ) -> Result<Refusals, Abort> {
+    async fn store_samples(&self, draft: &Draft<'_>, owner: &Owner, naming: &Naming) -> Result<Refusals, Abort> {
         let mut samples = Vec::new();
         let mut sources = Vec::new();
         let mut dropped = 0;
@@ -150,13 +156,27 @@ impl KeyStore {
         if dropped > 0 {
             self.store.metrics().count_dropped(Protocol::RESP, dropped);
         }
-        let has_old = sources.iter().map(|&(_, time)| time).min().is_some_and(|oldest| naming.is_old(oldest, now));
-        let refusals = self.ingest.write_samples(&samples, &owner.origin(has_old), false).await?;
-        let source_of = |position: u32| sources.get((position as usize).checked_sub(1)?).copied();
-        let by_source = refusals
-            .into_iter()
-            .filter_map(|refusal| Some((source_of(refusal.position)?, Error::refused(refusal.cause))));
-        Ok(by_source.collect())
+        let origin = owner.origin(naming.has_old(&samples));
+        let mut refusals = Refusals::default();
+        for Refusal { position, cause, .. } in self.ingest.write_samples(&samples, &origin, false).await? {
+            let source = (position as usize).checked_sub(1).and_then(|place| sources.get(place));
+            refusals.extend(source.map(|&source| (source, Error::refused(cause))));
+        }
+        Ok(refusals)
+    }
+}
+
+/// Turns the outcome of each change whose sample was refused into that error.
+fn apply_refusals(refusals: &Refusals, stored: &StoredKeys, job: &Job, outcomes: &mut [Outcome]) {
+    if refusals.is_empty() {
+        return;
+    }
+    for (change, outcome) in job.changes.iter().zip(outcomes) {
+        if let (Ok(Done::Integer(time)), Some(index)) = (&outcome, stored.index_of(&change.key))
+            && let Some(error) = refusals.get(&(index, *time))
+        {
+            *outcome = Err(error.clone());
+        }
     }
 }
 
@@ -180,35 +200,4 @@ async fn add_own_retentions(records: Records<'_>, draft: &Draft<'_>, policy: &Po
     }
     let add = |policy: &mut Policy| missing.iter().for_each(|&span| policy.add_own_retention(span, time::now()));
     Box::pin(meta::amend(records.0, &add)).await
-}
-
-fn changes_of(draft: &Draft, refusals: &Refusals, owner: &Owner, now: i64) -> Changes {
-    let refused_keys = BTreeSet::from_iter(refusals.keys().map(|&(index, _)| index));
-    let mut changes = Changes::default();
-    for (index, (key, stored)) in draft.keys.iter().zip(&draft.stored.keys).enumerate() {
-        let Some(record) = &key.record else { continue };
-        let field = || owner.field(&stored.name);
-        let old = stored.entry.as_ref().map(|entry| &entry.record);
-        if let Cow::Owned(record) = record
-            && old != Some(record)
-        {
-            match old {
-                Some(old) => {
-                    let renewed = Record { renewed_at: record.renewed_at, ..old.clone() };
-                    changes.outdates_copies |= *record != renewed;
-                    changes.set(Table::Records, field(), cache::encode(record));
-                }
-                None => changes.add_record(field(), cache::encode(record)),
-            }
-        }
-        // Without a note, the next round reads the newest sample from the store.
-        let can_note = !record.is_plain() && !refused_keys.contains(&index);
-        match draft.known_newest(index).flatten().filter(|_| can_note) {
-            Some(_) if stored.has_noted_newest && key.written.is_empty() && old.is_some_and(|old| !old.is_plain()) => {}
-            Some(newest) => changes.set(Table::Newest, field(), encode_newest(newest, now)),
-            None if stored.has_noted_newest => changes.remove(Table::Newest, field()),
-            None => {}
-        }
-    }
-    changes
 }

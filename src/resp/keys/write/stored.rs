@@ -6,14 +6,15 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use futures_util::future::try_join_all;
 
+use super::note::Note;
 use crate::client::StoreError;
-use crate::model::time::MILLISECOND;
+use crate::model::Series;
 use crate::query::{QueryError, SampleScan};
 use crate::resp::keys::KeyStore;
 use crate::resp::keys::agents::{self, Wanted};
 use crate::resp::keys::cache::{Entry, Stamp};
 use crate::resp::keys::owner::Owner;
-use crate::resp::keys::samples::{KEYS_AT_ONCE, KeySamples, Reading, times_of_newest};
+use crate::resp::keys::samples::{ALL_TIMES, KEYS_AT_ONCE, KeySamples, Reading, times_of_newest};
 use crate::storage::Policy;
 use crate::storage::records::{self, RECORDS_PER_PAGE, Records, Table};
 use crate::timeseries::{Change, Error, LAST_TIME, Record, Sample};
@@ -25,69 +26,76 @@ pub struct StoredKeys {
     indexes: HashMap<String, usize>,
 }
 
+#[derive(Default)]
 pub struct StoredKey {
     pub name: String,
     pub entry: Option<Arc<Entry>>,
     /// Why a key of this name cannot be made.
     pub obstacle: Option<Error>,
-    /// `None` until it is known, and then `Some(None)` if the key has no samples.
-    pub newest: Option<Option<Sample>>,
-    /// Whether the table of newest samples has it.
-    pub has_noted_newest: bool,
+    pub newest: Newest,
+    pub has_note: bool,
+    /// The sample of a note that may be out of date.
+    pub unchecked: Option<Sample>,
     /// The value, if any, at each time that has been looked up.
     pub values: BTreeMap<i64, Option<f64>>,
+    /// Whether each series that has been looked up has recent points.
+    pub has_points: BTreeMap<Series, bool>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum Newest {
+    #[default]
+    Unknown,
+    /// `None` if the key has no samples.
+    Known(Option<Sample>),
 }
 
 /// What a draft has had to guess about one key.
+#[derive(Clone, Default, PartialEq)]
 pub struct Question {
-    pub record: Record,
     pub newest: bool,
+    /// The key's value at each of these.
     pub times: BTreeSet<i64>,
-}
-
-/// A sample and the time `now` at which it was written, as the table of newest samples has them.
-pub fn encode_newest(sample: Sample, now: i64) -> Vec<u8> {
-    [sample.time.to_le_bytes(), sample.value.to_le_bytes(), now.to_le_bytes()].concat()
-}
-
-/// `None` if `tidegate delete` has removed the sample since it was written.
-fn decode_newest(bytes: &[u8], record: &Record, policy: &Policy) -> Option<Sample> {
-    let (&[time, value, written_at], []) = bytes.as_chunks() else { return None };
-    let sample = Sample { time: i64::from_le_bytes(time), value: f64::from_le_bytes(value) };
-    let nanoseconds = |time: i64| time.saturating_mul(MILLISECOND);
-    let written_at = nanoseconds(i64::from_le_bytes(written_at));
-    let series = record.series_at(sample.time);
-    let is_deleted =
-        series.is_some_and(|series| policy.has_deleted(series.text(), nanoseconds(sample.time), written_at));
-    (!is_deleted).then_some(sample)
+    /// Whether each of these has points.
+    pub series: Vec<Series>,
 }
 
 impl StoredKeys {
     /// Has every key that `changes` name, and the destinations of their rules.
-    pub async fn load<'a>(
+    pub async fn load(
         store: &KeyStore,
         records: Records<'_>,
         stamp: &Stamp,
         owner: &Owner,
-        changes: &[&'a Change<'a>],
+        changes: &[&Change<'_>],
     ) -> Result<Self, StoreError> {
         let mut all = Self::default();
-        let named = changes.iter().flat_map(|change| [Some(&*change.key), change.destination()]).flatten();
-        all.add(store, records, stamp, owner, named.collect()).await?;
+        let named = Vec::from_iter(changes.iter().flat_map(|change| change.keys()));
+        all.add(store, records, stamp, owner, named).await?;
         let rules = all.keys.iter().filter_map(|key| key.entry.as_ref()).flat_map(|entry| &entry.record.rules);
         let destinations = Vec::from_iter(rules.map(|rule| rule.destination.clone()));
         all.add(store, records, stamp, owner, destinations.iter().map(String::as_str).collect()).await?;
-
-        let fields = Vec::from_iter(all.keys.iter().map(|key| owner.field(&key.name)));
-        for (key, noted) in all.keys.iter_mut().zip(records.read(Table::Newest, &fields).await?) {
-            key.has_noted_newest = noted.is_some();
-            // The samples of a plain key are written without a note.
-            let record = key.entry.as_ref().map(|entry| &entry.record).filter(|record| !record.is_plain());
-            let newest =
-                noted.zip(record).and_then(|(bytes, record)| decode_newest(&bytes, record, &stamp.naming.policy));
-            key.newest = newest.map(Some);
-        }
         Ok(all)
+    }
+
+    /// A note from before `trusted_from` is checked against the key's series, when its sample is needed.
+    pub async fn read_notes(
+        &mut self,
+        records: Records<'_>,
+        owner: &Owner,
+        trusted_from: i64,
+    ) -> Result<(), StoreError> {
+        let policy = records.0.store.policy();
+        let fields = Vec::from_iter(self.keys.iter().map(|key| owner.field(&key.name)));
+        for (key, stored) in self.keys.iter_mut().zip(records.read(Table::Newest, &fields).await?) {
+            key.has_note = stored.is_some();
+            let holds = |note: &Note| key.entry.as_ref().is_some_and(|entry| note.holds_for(&entry.record, &policy));
+            match stored.as_deref().and_then(Note::decode).filter(holds) {
+                Some(note) if note.written_at >= trusted_from => key.newest = Newest::Known(Some(note.sample)),
+                note => key.unchecked = note.map(|note| note.sample),
+            }
+        }
+        Ok(())
     }
 
     pub fn index_of(&self, name: &str) -> Option<usize> {
@@ -123,29 +131,32 @@ impl StoredKeys {
         Ok(())
     }
 
-    /// Reads the answers to `questions`, which are by the indexes of their keys.
+    /// Reads the answers to `questions`. Each comes with its key's index and record.
     pub async fn answer(
         &mut self,
-        questions: &[(usize, Question)],
+        questions: &[(usize, Record, Question)],
         policy: &Policy,
         reading: &Reading,
     ) -> Result<(), QueryError> {
-        let earliest_of = |Question { record, newest, times }: &Question| {
-            let of_newest = newest.then(|| *times_of_newest(record, policy).start());
-            of_newest.into_iter().chain(times.first().copied()).min()
-        };
-        let earliest = questions.iter().filter_map(|(_, question)| earliest_of(question)).min().unwrap_or_default();
-        let records = Vec::from_iter(questions.iter().map(|(_, question)| &question.record));
-        let scan = reading.scan_records(&records, &(earliest..=LAST_TIME)).await?;
+        let earliest = questions.iter().filter_map(|(_, record, question)| question.earliest(record, policy)).min();
+        let records = Vec::from_iter(questions.iter().map(|(_, record, _)| record));
+        let scan = reading.scan_records(&records, &(earliest.unwrap_or_default()..=LAST_TIME)).await?;
         for some in questions.chunks(KEYS_AT_ONCE) {
             let mut reads = Vec::new();
-            for (_, question) in some {
-                reads.push(question.answer(&scan));
+            for (_, record, question) in some {
+                reads.push(question.read(record, &scan));
             }
-            for ((index, question), (newest, values)) in some.iter().zip(try_join_all(reads).await?) {
+            for ((index, _, question), (newest, values)) in some.iter().zip(try_join_all(reads).await?) {
                 let key = &mut self.keys[*index];
-                key.newest = if question.newest { Some(newest) } else { key.newest };
+                if question.newest {
+                    // A note outlasts its sample, so that a counter goes on after a long pause.
+                    let noted_or_stored = key.unchecked.into_iter().chain(newest).max_by_key(|sample| sample.time);
+                    key.newest = Newest::Known(noted_or_stored);
+                }
                 key.values.extend(values);
+                for series in &question.series {
+                    key.has_points.insert(series.clone(), !scan.columns_of(series.text()).is_empty());
+                }
             }
         }
         Ok(())
@@ -164,32 +175,34 @@ impl StoredKeys {
             !self.indexes.contains_key(name) && self.indexes.insert(name.into(), index).is_none()
         });
         for (&name, entry) in names.iter().zip(store.load(records, stamp, owner, &names).await?) {
-            let values = BTreeMap::new();
-            self.keys.push(StoredKey {
-                name: name.into(),
-                entry,
-                obstacle: None,
-                newest: None,
-                has_noted_newest: false,
-                values,
-            });
+            self.keys.push(StoredKey { name: name.into(), entry, ..StoredKey::default() });
         }
         Ok(())
     }
 }
 
 impl Question {
+    /// The earliest time that the answer depends on.
+    fn earliest(&self, record: &Record, policy: &Policy) -> Option<i64> {
+        let needs_recent = self.newest || !self.series.is_empty();
+        let recent = needs_recent.then(|| *times_of_newest(record, policy).start());
+        recent.into_iter().chain(self.times.first().copied()).min()
+    }
+
     /// The newest sample if that was asked for, and the value at each time.
-    async fn answer(&self, scan: &SampleScan) -> Result<(Option<Sample>, BTreeMap<i64, Option<f64>>), QueryError> {
-        let samples = KeySamples::of_record(scan, &self.record);
+    async fn read(
+        &self,
+        record: &Record,
+        scan: &SampleScan,
+    ) -> Result<(Option<Sample>, BTreeMap<i64, Option<f64>>), QueryError> {
+        let samples = KeySamples::of_record(scan, record);
         let newest = if self.newest { samples.newest().await? } else { None };
         let mut values = BTreeMap::from_iter(self.times.iter().map(|&time| (time, None)));
-        let span = self.times.first().zip(self.times.last()).map(|(&first, &last)| first..=last);
-        for day in span.iter().flat_map(|span| samples.days(span)).collect::<Vec<_>>() {
-            let mut asked = self.times.range(day);
-            let Some(&first) = asked.next() else { continue };
-            for Sample { time, value } in samples.read(&(first..=asked.next_back().map_or(first, |&last| last))).await?
-            {
+        for day in samples.days(&ALL_TIMES) {
+            let mut asked = self.times.range(day).copied();
+            let Some(first) = asked.next() else { continue };
+            let last = asked.next_back().unwrap_or(first);
+            for Sample { time, value } in samples.read(&(first..=last)).await? {
                 values.entry(time).and_modify(|known| *known = Some(value));
             }
         }
