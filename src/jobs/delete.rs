@@ -14,6 +14,7 @@ use super::{Job, Report, fold, jittered, pause};
 use crate::archive::{CurrentArchive, Owner};
 use crate::client::StoreError;
 use crate::model::time;
+use crate::storage::records::Records;
 use crate::storage::segments::{self, Change, pending_deletions};
 use crate::storage::{Deletion, Lease, Store, StoreConnection, Work, erase, meta};
 
@@ -118,7 +119,8 @@ async fn carry_out(
 async fn remember(connection: &StoreConnection, deletion: &Deletion) -> Result<(), StoreError> {
     let now = time::now();
     meta::amend(connection, &|policy| policy.remember(deletion, now)).await?;
-    Ok(())
+    // The newest sample of a RedisTimeSeries key may be among the deleted points.
+    Records(connection).outdate_copies().await
 }
 
 async fn erase_from_redis(

@@ -16,7 +16,6 @@ use crate::protocol::resp::{Framer, Words};
 use crate::telemetry::Denial;
 use crate::timeseries::{self, Action, Change, Command, Connection, Error};
 
-const NO_AUTH: Error = Error::Redis("NOAUTH Authentication required.");
 const MAX_NAME_BYTES: usize = 1024;
 
 pub struct Session<'a> {
@@ -84,6 +83,9 @@ impl<'a> Session<'a> {
 
     pub async fn run(&mut self, commands: impl Iterator<Item = Words<'_>>) -> Result<(), Closed> {
         self.check_token();
+        if !self.is_authenticated() {
+            self.transaction = None;
+        }
         let mut batch = Batch::default();
         for words in commands {
             let sent = words.sent;
@@ -108,7 +110,7 @@ impl<'a> Session<'a> {
             Ok(Command::Connection(Connection::Auth(_) | Connection::Hello { .. } | Connection::Quit)) => {
                 return parsed;
             }
-            _ if !self.is_authenticated() => return Err(self.deny(Denial::NoToken, NO_AUTH)),
+            _ if !self.is_authenticated() => return Err(self.deny(Denial::NoToken, Error::NoToken)),
             Ok(Command::Connection(_)) | Err(_) => return parsed,
             Ok(Command::Read(_)) => Scope::Read,
             Ok(_) => Scope::Write,
@@ -195,7 +197,7 @@ impl<'a> Session<'a> {
             Connection::Hello { version, password, name } => {
                 password.map_or(Ok(()), |password| self.authenticate(password))?;
                 if !self.is_authenticated() {
-                    return Err(self.deny(Denial::NoToken, NO_AUTH));
+                    return Err(self.deny(Denial::NoToken, Error::NoToken));
                 }
                 name.map_or(Ok(()), |name| self.set_name(name))?;
                 let reply = &mut self.output.reply;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use redis::{Cmd, Script, pipe};
+use redis::{Cmd, Script, cmd, pipe};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::connection::StoreConnection;
@@ -76,6 +76,10 @@ pub fn expiry(policy: &Policy) -> i64 {
     (time::now() + lifetime(policy) + 3 * DAY) / SECOND
 }
 
+fn new_version() -> String {
+    format!("{:016x}", rand::random::<u64>())
+}
+
 impl Changes {
     pub fn outdating_copies() -> Self {
         Self { outdates_copies: true, ..Self::default() }
@@ -104,6 +108,12 @@ impl<'a> Records<'a> {
         let stored: Option<String> = self.node().call(&key, &Cmd::get(&key)).await?;
         // A server that has replaced another may lack its latest records.
         Ok(stored.map(|version| format!("{version} {}", self.0.id)))
+    }
+
+    /// Changes the version, if there is one. That also makes daemons read the store's policy before their next round.
+    pub async fn outdate_copies(self) -> Result<(), StoreError> {
+        let key = self.version_key();
+        self.node().call(&key, cmd("SET").arg((&key, new_version(), "XX", "KEEPTTL"))).await
     }
 
     /// The value of each of `fields`.
@@ -162,7 +172,7 @@ impl<'a> Records<'a> {
         let _room = store.client().memory.reserve(self.node(), added_bytes, purpose).await?;
         let mut script = CHANGE.key(&lease.key);
         script.key(self.version_key()).arg(&lease.token).arg(expiry(&store.policy()));
-        script.arg(format!("{:016x}", rand::random::<u64>())).arg(outdates_copies);
+        script.arg(new_version()).arg(outdates_copies);
         for (&(table, page), of_page) in &entries {
             script.key(self.page_key(table, page)).arg(of_page.len());
             for (field, value) in of_page {

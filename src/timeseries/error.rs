@@ -48,6 +48,8 @@ pub enum Error {
     /// An error of Redis itself, with its code.
     #[error("{0}")]
     Redis(&'static str),
+    #[error("NOAUTH Authentication required.")]
+    NoToken,
     #[error("NOPERM {0}")]
     Scope(Arc<str>),
 }
@@ -78,6 +80,6 @@ impl Error {
 
     /// Whether Redis finds this error as it queues a command, and so refuses the whole transaction.
     pub fn aborts_transaction(&self) -> bool {
-        matches!(self, Self::UnknownCommand(_) | Self::Arity(_) | Self::Scope(_))
+        matches!(self, Self::UnknownCommand(_) | Self::Arity(_) | Self::NoToken | Self::Scope(_))
     }
 }

@@ -37,7 +37,7 @@ struct Copies {
 #[derive(Clone)]
 pub struct Stamp {
     pub naming: Naming,
-    version: Option<String>,
+    pub version: Option<String>,
 }
 
 /// A record, with what follows from it under the present settings.

@@ -14,7 +14,7 @@ use crate::protocol::relabel::Rules;
 use crate::storage::{OWN_RETENTION_LABEL, Policy};
 use crate::timeseries::{Error, Record};
 
-/// Keeps apart the keys that name the same metric with a label `__name__`.
+/// Has the key's name, if that is not the metric. It keeps apart the keys that share a metric.
 pub const KEY_LABEL: &str = "__key__";
 /// Keeps apart the keys of different databases. Those of database 0 do not have it.
 pub const DATABASE_LABEL: &str = "__db__";
@@ -59,7 +59,6 @@ impl Naming {
             }
             labels.push((name.into(), value.into()));
         }
-        let names_its_metric = labels.len() < record.labels.len();
         let mut series = Series::new(record.label(NAME_LABEL).unwrap_or_default(), &mut labels)?;
         if let Some(rules) = &self.relabel_rules {
             let Some(relabelled) = rules.apply(series.text())? else { return Ok(None) };
@@ -68,7 +67,7 @@ impl Naming {
 
         let mut text = String::from(series.text());
         owner.team.force_on(&mut text, &mut String::new());
-        if names_its_metric {
+        if series.metric() != record.name {
             text = with_label(&text, KEY_LABEL, &record.name);
         }
         if owner.database != 0 {

@@ -83,7 +83,7 @@ impl KeyStore {
     pub(super) async fn run_rounds(self: Arc<Self>) {
         let mut arrivals = self.waiting_jobs.lock().await;
         let mut waiting = VecDeque::new();
-        let mut connected = round::Connected::default();
+        let mut previous = round::Previous::default();
         loop {
             let oldest = match waiting.pop_front() {
                 Some(job) => Some(job),
@@ -101,7 +101,7 @@ impl KeyStore {
                     waiting.push_back(job);
                 }
             }
-            Box::pin(self.run_round(jobs, &mut connected)).await;
+            Box::pin(self.run_round(jobs, &mut previous)).await;
         }
     }
 

@@ -31,11 +31,13 @@ use crate::timeseries::{self, Error};
 /// Why each refused sample was refused, by its key's index and its time.
 type Refusals = HashMap<(usize, i64), Error>;
 
-/// The connection to Redis that the last round had, and when a round first had it.
+/// What one round leaves for the next.
 #[derive(Default)]
-pub struct Connected {
-    id: u64,
-    since: i64,
+pub struct Previous {
+    connection_id: u64,
+    /// When a round first had that connection.
+    connected_at: i64,
+    version: Option<String>,
 }
 
 enum Failure {
@@ -54,18 +56,18 @@ impl<E: Into<Error>> From<E> for Failure {
 
 impl KeyStore {
     /// The jobs all have the same owner.
-    pub(super) async fn run_round(self: &Arc<Self>, mut jobs: Vec<Job>, connected: &mut Connected) {
+    pub(super) async fn run_round(self: &Arc<Self>, mut jobs: Vec<Job>, previous: &mut Previous) {
         let round = async {
             let connection = self.connector.connect().await?;
-            if connected.id != connection.id {
+            if previous.connection_id != connection.id {
                 // A failover may have lost the latest notes. The samples are sent again, so they are read instead.
                 self.ingest.resend_lost_points().await?;
-                *connected = Connected { id: connection.id, since: timeseries::now() };
+                *previous = Previous { connection_id: connection.id, connected_at: timeseries::now(), version: None };
             }
             let records = Records(&connection);
             let lease = records.wait_for_lease().await?;
             let work = async {
-                match self.make_changes(records, &lease, &jobs, connected).await {
+                match self.make_changes(records, &lease, &jobs, previous).await {
                     Ok(answers) => jobs.drain(..).zip(answers).for_each(|(job, answer)| _ = job.answer.send(answer)),
                     Err(failure) => {
                         self.fail_jobs(std::mem::take(&mut jobs), &failure);
@@ -100,15 +102,21 @@ impl KeyStore {
         records: Records<'_>,
         lease: &Lease<'_>,
         jobs: &[Job],
-        connected: &Connected,
+        previous: &mut Previous,
     ) -> Result<Vec<Answer>, Failure> {
         let owner = &jobs[0].owner;
         let reading = self.reading(owner);
-        let stamp = self.stamp(records).await?;
+        let mut stamp = self.stamp(records).await?;
+        if stamp.version != previous.version {
+            // A delete may have changed it. The policy says which samples that has removed.
+            meta::check(records.0).await?;
+            stamp.naming = self.naming();
+            previous.version.clone_from(&stamp.version);
+        }
         let naming = &stamp.naming;
         let changes = Vec::from_iter(jobs.iter().flat_map(|job| job.changes.iter()));
         let mut stored = StoredKeys::load(self, records, &stamp, owner, &changes).await?;
-        stored.read_notes(records, owner, connected.since).await?;
+        stored.read_notes(records, owner, previous.connected_at).await?;
         stored.find_obstacles(records, owner, &reading).await?;
 
         let now = timeseries::now();
