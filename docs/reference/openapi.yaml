@@ -1,7 +1,7 @@
 openapi: 3.1.0
 info:
   title: tidegate
-  version: 0.1.0
+  version: 0.2.0
   description: The routes that take or give JSON, except for those that another project's API describes. The manual's pages on the query API and on input formats explain them.
   license: {name: MIT, identifier: MIT}
 servers:
