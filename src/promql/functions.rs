@@ -134,9 +134,13 @@ pub static FUNCTIONS: &[Function] = &[
     function("year", Kind::Calendar(DateTime::year)),
 ];
 
+/// MetricsQL's name for what an instant selector gives, with a range as its lookback. vmalert restores its alerts' state
+/// with it. `last_over_time` would not do: it looks past the staleness marker of an alert that has ended.
+static DEFAULT_ROLLUP: Function = function("default_rollup", Kind::OverRange(RangeFunction::Current));
+
 impl Function {
     pub(super) fn named(name: &str) -> Option<&'static Self> {
-        FUNCTIONS.iter().find(|function| function.name == name)
+        FUNCTIONS.iter().chain([&DEFAULT_ROLLUP]).find(|function| function.name == name)
     }
 
     pub(super) fn signature(&self) -> Signature {

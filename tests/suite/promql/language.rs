@@ -105,6 +105,15 @@ fn counters_are_extrapolated_across_resets() {
 }
 
 #[test]
+fn default_rollup_gives_vmalert_the_last_value_of_a_series_that_has_not_ended() {
+    let loaded = Loaded::new();
+    let restore = r#"default_rollup(heat{host=~"a|b"}[3600s])"#;
+    loaded.check_range(restore, &["heat{host=a} 20 24 24 18 22", "heat{host=b} 5 6"]);
+    assert_rows(&loaded.daemon, restore, loaded.minute(64) - MILLISECOND, &["heat{host=a} 22"]);
+    assert_rows(&loaded.daemon, restore, loaded.minute(64), &[]);
+}
+
+#[test]
 fn functions_reduce_ranges_and_subqueries() {
     let loaded = Loaded::new();
     let of_heat = |function: &str, expected: &str| {
