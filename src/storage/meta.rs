@@ -128,6 +128,12 @@ pub async fn adopt(connection: &StoreConnection) -> Result<(), StoreError> {
     Ok(())
 }
 
+/// The policy that the key records, if any. Unlike [`adopt`], this neither waits for a missing key nor infers a policy.
+pub async fn read_policy(connection: &StoreConnection) -> Result<Option<Policy>, StoreError> {
+    let Some(stored) = read(connection).await? else { return Ok(None) };
+    recorded_policy(connection, &stored.json)
+}
+
 /// The store's policy, before this process changes it.
 async fn current_policy(
     connection: &StoreConnection,

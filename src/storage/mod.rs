@@ -51,7 +51,7 @@ pub use pace::Pace;
 pub use partial_read::{Amount, PartialRead};
 pub use policy::{ArchivePolicy, Authority, Policy};
 pub use reader::Reader;
-pub use retention::OWN_RETENTION_LABEL;
+pub use retention::{OWN_RETENTION_LABEL, is_own_rule};
 pub use search::{ColumnSearch, FieldSearch, Found, Names, SeriesSearch, VisitColumn, has_selected};
 pub use view::{Age, ColumnRange, ReadRequest, View};
 pub use watch::Health;

@@ -59,11 +59,11 @@ impl Retention {
 
     /// The rules that the store has added for the series that name a retention of their own.
     pub fn own_rules(&self) -> impl Iterator<Item = &RetentionRule> {
-        self.rules.iter().filter(|rule| is_own(rule))
+        self.rules.iter().filter(|rule| is_own_rule(rule))
     }
 
     pub fn without_own_rules(&self) -> Self {
-        Self { rules: self.rules.iter().filter(|rule| !is_own(rule)).cloned().collect(), ..self.clone() }
+        Self { rules: self.rules.iter().filter(|rule| !is_own_rule(rule)).cloned().collect(), ..self.clone() }
     }
 
     /// The index of the first rule that matches the series with this text.
@@ -143,6 +143,7 @@ impl Retention {
     }
 }
 
-fn is_own(rule: &RetentionRule) -> bool {
+/// Whether the store has added this rule, for the series that name a retention of their own.
+pub fn is_own_rule(rule: &RetentionRule) -> bool {
     rule.selector.as_str().strip_prefix('{').is_some_and(|matchers| matchers.starts_with(OWN_RETENTION_LABEL))
 }

@@ -2,22 +2,29 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use crate::rig::{
     Finished, SECOND, Settings, Signal, Store, assert_mentions, fleet, gzip, recent, run, tidegate, yesterday,
 };
 
+/// With the default `redis.url`, a plan would adopt the settings of any store on this machine.
+fn without_redis(settings: Settings) -> Command {
+    let nowhere = concat!("unix://", env!("CARGO_TARGET_TMPDIR"), "/no-redis.sock");
+    tidegate(&[settings, &[("redis.url", nowhere)]].concat())
+}
+
 fn plan_of(sample: &[u8], arguments: &str) -> Finished {
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, sample).unwrap();
-    run(tidegate(&[]).args(["plan", "--json"]).arg(file.path()).args(arguments.split_whitespace()))
+    run(without_redis(&[]).args(["plan", "--json"]).arg(file.path()).args(arguments.split_whitespace()))
 }
 
 fn plan(settings: Settings, arguments: &str) -> Value {
-    run(tidegate(settings).args(["plan", "--json"]).args(arguments.split(' '))).json()
+    run(without_redis(settings).args(["plan", "--json"]).args(arguments.split(' '))).json()
 }
 
 fn choice<'a>(plan: &'a Value, layout: &str, bucket: &str) -> &'a Value {
@@ -132,7 +139,7 @@ fn it_follows_the_retention_leaves_headroom_and_advises_a_bucket() {
     assert_eq!((figure(&open["parts"][0]["bytes"]) / figure(&open["parts"][0]["bytes_per_day"])).round(), 31.0);
     assert!((0.6..0.7).contains(&(figure(&open["bytes"]) / figure(&open["maxmemory"]))));
     assert!(!month.to_string().contains("rollup 1m"));
-    let text = run(tidegate(&[]).args(["plan", "--series=10", "--interval=1m"])).succeeded();
+    let text = run(without_redis(&[]).args(["plan", "--series=10", "--interval=1m"])).succeeded();
     assert_mentions(&text, &["rollup 1h for 2y", "set maxmemory", "storage.bucket"]);
 }
 
@@ -146,6 +153,51 @@ fn the_plan_and_the_log_say_early_that_the_open_layout_will_not_fit() {
     let daemon = store.daemon(&[]);
     daemon.write(fleet(1000, 1, recent()));
     daemon.logged(&advice);
+}
+
+#[test]
+fn it_adopts_the_stores_settings_unless_they_are_given_and_writes_nothing() {
+    let store = Store::standalone("packed", &[]);
+    let folder = tempfile::TempDir::new().unwrap();
+    let url = format!("file://{}", folder.path().display());
+    let recorded =
+        [("retention.raw", "30d"), ("retention.rollups", "5m:1y"), ("archive.url", &url), ("archive.retention", "90d")];
+    store.write(&recorded, "m v=1");
+
+    let changes = store.redis().info("rdb_changes_since_last_save");
+    let arguments = "--series 1000 --interval 10s";
+    let redis_url = store.redis().url();
+    for given in [&[][..], &[("retention.raw", "2d")], &[("archive.url", "")]] {
+        let mut command = tidegate(&[given, &[("redis.url", &redis_url)]].concat());
+        let adopted = run(command.args(["plan", "--json"]).args(arguments.split(' '))).json();
+        let expected = plan(&[&recorded, given].concat(), arguments);
+        assert_eq!(adopted["choices"], expected["choices"], "{given:?}");
+        assert_eq!(adopted["archive"], expected["archive"], "{given:?}");
+        assert_mentions(&adopted["notes"].to_string(), &["the store's"]);
+    }
+    assert_eq!(store.redis().info("rdb_changes_since_last_save"), changes);
+}
+
+#[test]
+fn rules_that_the_store_added_apply_and_take_no_number() {
+    let store = Store::standalone("packed", &[]);
+    store.write(&[], "m v=1");
+    let own = json!({"match": r#"{__retention__="31d"}"#, "raw": "31d"});
+    let record = |rules: Value| {
+        let mut meta: Value = serde_json::from_str(&store.redis().call::<String>(&["GET", "ts:meta"])).unwrap();
+        meta["policy"]["retention"]["rules"] = rules;
+        store.redis().call::<()>(&["SET", "ts:meta", &meta.to_string()]);
+    };
+    let planned = |argument: &str| run(store.command(&[]).args(["plan", "--interval=10s", argument])).succeeded();
+
+    record(json!([own]));
+    assert!(!planned("--series=10").contains("retention rules"));
+
+    record(json!([own, {"match": "debug", "raw": "2d"}]));
+    let sample = NamedTempFile::new().unwrap();
+    fs::write(&sample, "debug v=1\nkey,__retention__=31d v=1\nother v=1\n").unwrap();
+    let text = planned(sample.path().to_str().unwrap());
+    assert_mentions(&text, &["\nraw for 7d", "rule 1 raw for 2d", "own 31d raw for 31d"]);
 }
 
 #[test]
@@ -181,8 +233,8 @@ fn a_sample_that_says_too_little_is_explained() {
     assert_mentions(&plan_of(b"m n=1 5\n", "").failed(), &["--interval"]);
     assert_mentions(&plan_of(b"m n=1\nbad\n", "--interval 10s").succeeded(), &["guesses", "line 2"]);
     assert_mentions(&plan_of(b"m n=1\n", "--interval 0s").failed(), &["1ms"]);
-    assert_mentions(&run(tidegate(&[]).args(["plan", "--series=5"])).failed(), &["--interval"]);
-    let mistyped = run(tidegate(&[]).args(["plan", "--series=5", "--interval=1s", "--field=4"]));
+    assert_mentions(&run(without_redis(&[]).args(["plan", "--series=5"])).failed(), &["--interval"]);
+    let mistyped = run(without_redis(&[]).args(["plan", "--series=5", "--interval=1s", "--field=4"]));
     assert_mentions(&mistyped.failed(), &["--fields"]);
 }
 
@@ -193,7 +245,7 @@ fn with_an_archive_redis_needs_room_for_days_and_the_files_are_as_planned() {
     let lines = day(12, 30, |host, second| format!("value={}", second * 100 + noise((host * 86_400) + second) % 3000));
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, lines.concat()).unwrap();
-    let plan = run(tidegate(&[("archive.url", &url)]).args(["plan", "--json"]).arg(file.path())).json();
+    let plan = run(without_redis(&[("archive.url", &url)]).args(["plan", "--json"]).arg(file.path())).json();
     let raw = &choice(&plan, "packed", "day")["parts"][0];
     assert!(raw["bytes"].as_f64() < raw["bytes_per_day"].as_f64().map(|bytes| 2.1 * bytes), "{raw}");
 

@@ -1,5 +1,5 @@
 //! `tidegate plan`: the memory and the archive that a load will take once retention is reached. It works without
-//! Redis, and compares the plan with the configured one if that answers.
+//! Redis. If the configured one answers, the plan adopts its store's settings, and is compared with its memory.
 
 mod cost;
 mod replay;
@@ -22,10 +22,11 @@ use super::Outcome;
 use super::import::ReadOptions;
 use super::output::{count, print};
 use crate::admin::capacity;
+use crate::client::StoreError;
 use crate::config::{Config, Span};
 use crate::model::limits;
 use crate::model::time::{DAY, MILLISECOND};
-use crate::storage::Store;
+use crate::storage::{Store, is_own_rule};
 use crate::telemetry::Metrics;
 
 /// At most this many of a sample's series are compressed. The others are taken to be like them.
@@ -75,23 +76,45 @@ pub async fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
     }
     let profiles = profiles(&sample, interval)?;
     let mut notes = notes(arguments, &sample, &profiles);
-    if arguments.sample.is_none() && !config.retention.rules.is_empty() {
+
+    let FromRedis { adopted_settings, memory_limit } = ask_redis(config).await.unwrap_or_default();
+    if adopted_settings.is_some() {
+        notes.push("The retention and the archive are the store's, except where the settings give them.".into());
+    }
+    let config = adopted_settings.as_ref().unwrap_or(config);
+    let has_users_rules = config.retention.rules.iter().any(|rule| !is_own_rule(rule));
+    if arguments.sample.is_none() && has_users_rules {
         notes.push("Only a sample file shows which series the retention rules apply to.".into());
     }
     let series = arguments.series.unwrap_or(sample.series.len() as u64);
     let workload = Workload::new(config, profiles, series);
     let points_per_second = workload.points_per_second();
     let mut plan = Plan { series, points_per_second, choices: workload.choices(), archive: workload.archive(), notes };
-    if let Some(limit) = memory_limit(config).await {
+    if let Some(limit) = memory_limit {
         plan.compare_with(limit);
     }
     print(&plan, arguments.json)?;
     Ok(ExitCode::SUCCESS)
 }
 
-async fn memory_limit(config: &Arc<Config>) -> Option<u64> {
-    let store = Store::new(config.clone(), Arc::new(Metrics::new().ok()?)).ok()?;
-    tokio::time::timeout(REDIS_ANSWERS_WITHIN, capacity::memory_limit(&store)).await.ok()?.ok()?
+/// What Redis has told in time.
+#[derive(Default)]
+struct FromRedis {
+    adopted_settings: Option<Config>,
+    memory_limit: Option<u64>,
+}
+
+async fn ask_redis(config: &Arc<Config>) -> Option<FromRedis> {
+    let metrics = Arc::new(Metrics::new().ok()?);
+    let store = Store::new(config.clone(), metrics).ok()?;
+    let (adopted_settings, memory_limit) =
+        tokio::join!(if_answered(capacity::adopted_settings(&store)), if_answered(capacity::memory_limit(&store)));
+    Some(FromRedis { adopted_settings, memory_limit })
+}
+
+/// A plan needs no Redis, so one that fails or is slow is no error.
+async fn if_answered<T>(question: impl Future<Output = Result<Option<T>, StoreError>>) -> Option<T> {
+    tokio::time::timeout(REDIS_ANSWERS_WITHIN, question).await.ok()?.ok()?
 }
 
 /// Reads the sample file, or makes a sample up if there is none.

@@ -6,6 +6,7 @@ use crate::admin::{Survey, footprint};
 use crate::config::{Config, Layout, Tier};
 use crate::model::time::{self, DAY, MINUTE, Width, YEAR};
 use crate::storage::compaction::schedule::is_made_late;
+use crate::storage::is_own_rule;
 
 const MONTH: i64 = YEAR / 12;
 /// How long keys outlast their retention, on average.
@@ -35,12 +36,20 @@ impl<'a> Workload<'a> {
         let of =
             |config, profiles, title| Self { config, profiles, series_per_profile, title, under_rules: Vec::new() };
         let mut under_rules = Vec::new();
-        for (number, rule) in (1..).zip(&config.retention.rules) {
+        let mut number = 0;
+        for rule in &config.retention.rules {
             let matching = Vec::from_iter(profiles.extract_if(.., |profile| rule.selector.selects(profile.text)));
             let mut own = config.clone();
             own.retention.raw = rule.raw.unwrap_or(own.retention.raw);
             own.retention.rollups = rule.rollups.clone().unwrap_or(own.retention.rollups);
-            under_rules.extend((!matching.is_empty()).then(|| of(own, matching, format!("rule {number} "))));
+            // The rules that the store has added get no number, so that the others keep those of the settings.
+            let title = if is_own_rule(rule) {
+                format!("own {} ", own.retention.raw)
+            } else {
+                number += 1;
+                format!("rule {number} ")
+            };
+            under_rules.extend((!matching.is_empty()).then(|| of(own, matching, title)));
         }
         Self { under_rules, ..of(config.clone(), profiles, String::new()) }
     }
