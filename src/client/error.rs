@@ -12,7 +12,7 @@ const DENIED_IN_SCRIPT: [&str; 2] = ["ERR The user executing the script can't", 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     /// The same call may succeed later.
-    #[error("Redis is unavailable: {cause}")]
+    #[error("{}{cause}", .kind.preamble())]
     Transient { kind: TransientKind, cause: String },
     #[error("Redis key {0} holds another type of value; delete it, or choose another storage.prefix")]
     WrongType(String),
@@ -42,10 +42,13 @@ pub enum TransientKind {
     Refused,
     /// An error that tidegate does not know. It may be about the server, or about one point.
     Unknown,
+    /// Redis is well, but the upgrade has yet to convert the days that are asked for.
+    Upgrading,
 }
 
 impl TransientKind {
-    pub const ALL: [Self; 7] =
+    /// The kinds that a call to Redis can fail with.
+    pub const OF_REDIS: [Self; 7] =
         [Self::Connection, Self::Timeout, Self::Moved, Self::Full, Self::Replicas, Self::Refused, Self::Unknown];
 
     pub fn as_str(self) -> &'static str {
@@ -57,7 +60,13 @@ impl TransientKind {
             Self::Replicas => "replicas",
             Self::Refused => "refused",
             Self::Unknown => "unknown",
+            Self::Upgrading => "upgrading",
         }
+    }
+
+    /// What a message says before the cause.
+    fn preamble(self) -> &'static str {
+        if self == Self::Upgrading { "" } else { "Redis is unavailable: " }
     }
 
     /// Whether the connection must be replaced, and the primaries looked up again, before the next try.

@@ -70,7 +70,7 @@ fn check_converted(connection: &StoreConnection, range: &RangeInclusive<i64>) ->
         _ => return Ok(()),
     };
     Err(StoreError::transient(
-        TransientKind::Refused,
+        TransientKind::Upgrading,
         format!("the store is being upgraded to format 2, and {progress}"),
     ))
 }

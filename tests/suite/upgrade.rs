@@ -74,7 +74,8 @@ fn upgraded(daemon: Daemon) -> Daemon {
 fn writes_go_on_during_the_upgrade_and_win_over_old_values() {
     let store = old_store_without_archive("packed");
     let daemon = store.daemon(&[]);
-    daemon.get(&format!("/v1/query?{RANGE}")).fails_with(503, &["being upgraded"]);
+    let refusal = daemon.get(&format!("/v1/query?{RANGE}")).fails_with(503, &[]);
+    assert_eq!(refusal.json()["error"], "the store is being upgraded to format 2, and no day is converted yet");
     let old_time = "2024-06-13T12:00:00Z".parse::<jiff::Timestamp>().unwrap().as_second() * SECOND;
     daemon.write(format!("m,host=a v=20i {old_time}\nnew v=1i {}", recent()));
     let daemon = upgraded(daemon);

@@ -56,7 +56,7 @@ impl Store {
     /// Keeps [`Store::health`] up to date. It returns only if the store turns out to disagree with the settings.
     pub async fn watch(self) -> StoreError {
         // A counter that first appears with a value is invisible to rate().
-        for kind in TransientKind::ALL.map(TransientKind::as_str).into_iter().chain(["wrong_type"]) {
+        for kind in TransientKind::OF_REDIS.map(TransientKind::as_str).into_iter().chain(["wrong_type"]) {
             self.metrics().redis_errors.with_label_values(&[kind]);
         }
         let mut watcher = Watcher {
