@@ -78,12 +78,7 @@ impl Parser for PrometheusTextParser<'_> {
     const ITEM: &'static str = "line";
 
     fn next(&mut self, batch: &mut Batch) -> Option<Result<(), Refusal>> {
-        loop {
-            match self.lines.next()? {
-                Ok(comment) if comment.text.starts_with('#') => {}
-                Ok(line) => return Some(self.read(line, batch).map_err(|refusal| line.quoted_in(refusal))),
-                Err(refusal) => return Some(Err(refusal)),
-            }
-        }
+        let line = self.lines.next_uncommented()?;
+        Some(line.and_then(|line| self.read(line, batch).map_err(|refusal| line.quoted_in(refusal))))
     }
 }

@@ -27,6 +27,11 @@ impl<'a> Lines<'a> {
     pub fn starting_at(self, number: u32) -> Self {
         Self { number: number.saturating_sub(1), ..self }
     }
+
+    /// The next line that does not start with `#`.
+    pub fn next_uncommented(&mut self) -> Option<Result<Line<'a>, Refusal>> {
+        self.find(|line| !line.as_ref().is_ok_and(|line| line.text.starts_with('#')))
+    }
 }
 
 impl<'a> Iterator for Lines<'a> {

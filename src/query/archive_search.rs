@@ -31,6 +31,14 @@ struct Places<'a> {
     footers: Footers,
 }
 
+/// What is looked for, with the search that collects it.
+enum Wanted<'s, 'a> {
+    Series(&'s Selector, &'s mut SeriesSearch<'a>),
+    Columns(&'s ColumnSelector, &'s mut ColumnSearch<'a>),
+    /// The fields of the metrics that have this prefix.
+    Fields(&'s str, &'s mut FieldSearch),
+}
+
 impl Footers {
     pub fn values_of(&self, series: &Series, day: Bucket) -> Option<u64> {
         self.values.get(series)?.get(&day).copied()
@@ -52,25 +60,7 @@ impl Lookup {
         max_series: usize,
     ) -> Result<Footers, QueryError> {
         self.may_go_without &= !search.is_empty();
-        loop {
-            let snapshot = self.snapshot(view).await?;
-            let attempt = async {
-                let Some(Places { catalog, rollups, mut footers }) = self.places(&snapshot).await? else {
-                    return Ok(Footers::default());
-                };
-                search.add_segments(&rollups).await?;
-                footers.values = catalog.find_raw_series(selector, &footers.days, max_series).await?;
-                for (series, days) in &footers.values {
-                    for &day in days.keys() {
-                        search.offer(series.text(), day).await?;
-                    }
-                }
-                Ok(footers)
-            };
-            if let Some(footers) = self.accept(&snapshot, view, attempt.await)? {
-                return Ok(footers);
-            }
-        }
+        self.search(view, Wanted::Series(selector, search), max_series).await
     }
 
     pub async fn find_columns(
@@ -81,20 +71,7 @@ impl Lookup {
         max_series: usize,
     ) -> Result<Footers, QueryError> {
         self.may_go_without &= search.has_found_any;
-        loop {
-            let snapshot = self.snapshot(view).await?;
-            let attempt = async {
-                let Some(Places { catalog, rollups, mut footers }) = self.places(&snapshot).await? else {
-                    return Ok(Footers::default());
-                };
-                search.add_segments(&rollups).await?;
-                footers.values = find_raw_columns(catalog, selector, &footers.days, search, max_series).await?;
-                Ok(footers)
-            };
-            if let Some(footers) = self.accept(&snapshot, view, attempt.await)? {
-                return Ok(footers);
-            }
-        }
+        self.search(view, Wanted::Columns(selector, search), max_series).await
     }
 
     pub async fn find_fields(
@@ -105,18 +82,22 @@ impl Lookup {
         max_fields: usize,
     ) -> Result<(), QueryError> {
         self.may_go_without &= !search.is_empty();
+        self.search(view, Wanted::Fields(prefix, search), max_fields).await?;
+        Ok(())
+    }
+
+    /// Searches the archive, and starts over if a day moves or a file is replaced meanwhile.
+    async fn search(&self, view: &View, mut wanted: Wanted<'_, '_>, max_count: usize) -> Result<Footers, QueryError> {
         loop {
             let snapshot = self.snapshot(view).await?;
             let attempt = async {
-                let Some(Places { catalog, rollups, footers }) = self.places(&snapshot).await? else { return Ok(()) };
-                search.add_segments(&rollups).await?;
-                for (metric, fields) in catalog.find_raw_names(prefix, &[], &footers.days, max_fields).await? {
-                    fields.iter().for_each(|field| search.add(&Series::escape(&metric), field));
+                match self.places(&snapshot).await? {
+                    Some(places) => wanted.find_in(places, max_count).await,
+                    None => Ok(Footers::default()),
                 }
-                Ok(())
             };
-            if self.accept(&snapshot, view, attempt.await)?.is_some() {
-                return Ok(());
+            if let Some(footers) = self.accept(&snapshot, view, attempt.await)? {
+                return Ok(footers);
             }
         }
     }
@@ -127,6 +108,34 @@ impl Lookup {
         let days = catalog.days_to_search(&self.range).filter(|&day| is_wanted(day)).collect();
         let footers = Footers { catalog: Some(catalog.clone()), days, values: ValueCounts::new() };
         Ok(Some(Places { catalog, rollups: catalog.open_days(&is_wanted).await?, footers }))
+    }
+}
+
+impl Wanted<'_, '_> {
+    async fn find_in(&mut self, places: Places<'_>, max_count: usize) -> Result<Footers, QueryError> {
+        let Places { catalog, rollups, mut footers } = places;
+        match self {
+            Self::Series(selector, search) => {
+                search.add_segments(&rollups).await?;
+                footers.values = catalog.find_raw_series(selector, &footers.days, max_count).await?;
+                for (series, days) in &footers.values {
+                    for &day in days.keys() {
+                        search.offer(series.text(), day).await?;
+                    }
+                }
+            }
+            Self::Columns(selector, search) => {
+                search.add_segments(&rollups).await?;
+                footers.values = find_raw_columns(catalog, selector, &footers.days, search, max_count).await?;
+            }
+            Self::Fields(prefix, search) => {
+                search.add_segments(&rollups).await?;
+                for (metric, fields) in catalog.find_raw_names(prefix, &[], &footers.days, max_count).await? {
+                    fields.iter().for_each(|field| search.add(&Series::escape(&metric), field));
+                }
+            }
+        }
+        Ok(footers)
     }
 }
 

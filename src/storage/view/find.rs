@@ -16,6 +16,23 @@ use crate::storage::segments::{ReadError, RedisReader, Segment, Union};
 /// This many segments are opened together, so that they do not each wait for Redis in turn.
 const SEGMENTS_AT_ONCE: usize = 16;
 
+/// Any of the searches that read segments.
+enum Search<'s, 'a> {
+    Series(&'s mut SeriesSearch<'a>),
+    Fields(&'s mut FieldSearch),
+    Columns(&'s mut ColumnSearch<'a>),
+}
+
+impl Search<'_, '_> {
+    async fn add_segments(&mut self, readers: &[RedisReader<'_>]) -> Result<(), ReadError> {
+        match self {
+            Self::Series(search) => search.add_segments(readers).await,
+            Self::Fields(search) => search.add_segments(readers).await,
+            Self::Columns(search) => search.add_segments(readers).await,
+        }
+    }
+}
+
 impl View {
     /// Adds the series that have points on the view's days.
     pub async fn find_series(&self, search: &mut SeriesSearch<'_>) -> Result<(), StoreError> {
@@ -23,17 +40,7 @@ impl View {
         for journal in self.journals() {
             search.add_journal(journal).await?;
         }
-        loop {
-            let attempt = async {
-                for segments in self.all_segments().chunks(SEGMENTS_AT_ONCE) {
-                    search.add_segments(&self.readers(segments).await?).await?;
-                }
-                Ok(())
-            };
-            if self.recover(attempt.await).await?.is_some() {
-                return Ok(());
-            }
-        }
+        self.search_segments(Search::Series(search), |_| true).await
     }
 
     /// Adds the fields that have points on the view's days.
@@ -41,17 +48,7 @@ impl View {
         for journal in self.journals() {
             search.add_journal(journal).await;
         }
-        loop {
-            let attempt = async {
-                for segments in self.all_segments().chunks(SEGMENTS_AT_ONCE) {
-                    search.add_segments(&self.readers(segments).await?).await?;
-                }
-                Ok(())
-            };
-            if self.recover(attempt.await).await?.is_some() {
-                return Ok(());
-            }
-        }
+        self.search_segments(Search::Fields(search), |_| true).await
     }
 
     /// Adds the columns that may have points within `range`.
@@ -66,9 +63,19 @@ impl View {
         for journal in self.journals() {
             search.add_journal(journal, &range).await?;
         }
+        let is_in_range = |segment: &Segment| !time::overlap(&range, &segment.header.times()).is_empty();
+        self.search_segments(Search::Columns(search), is_in_range).await
+    }
+
+    /// Gives `search` the segments that `is_wanted` picks, and starts over if a job replaces one meanwhile.
+    async fn search_segments(
+        &self,
+        mut search: Search<'_, '_>,
+        is_wanted: impl Fn(&Segment) -> bool,
+    ) -> Result<(), StoreError> {
         loop {
             let mut all = self.all_segments();
-            all.retain(|segment| !time::overlap(&range, &segment.header.times()).is_empty());
+            all.retain(|segment| is_wanted(segment));
             let attempt = async {
                 for segments in all.chunks(SEGMENTS_AT_ONCE) {
                     search.add_segments(&self.readers(segments).await?).await?;
