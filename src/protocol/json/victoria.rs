@@ -173,6 +173,8 @@ impl<'a> Scanner<'a> {
         let series = named_series(names.ok_or(LineError::Missing("\"metric\""))?)?;
         let values = values.ok_or(LineError::Missing("\"values\""))?;
         let times = times.ok_or(LineError::Missing("\"timestamps\""))?;
+        // A line is taken whole or not at all, so each number is parsed here and again when it is used. Keeping them
+        // would take up to four times the line's size, outside `limits.bodies`.
         let value_count = values.clone().try_fold(0, |count, text| parse_value(text).map(|_| count + 1))?;
         let time_count = times.clone().try_fold(0, |count, text| parse_time(text).map(|_| count + 1))?;
         if value_count != time_count {
