@@ -23,15 +23,15 @@ use tempfile::TempDir;
 pub use self::history::grow_old;
 use crate::rig::{DAY, Daemon, HOUR, Point, Settings, Store, run};
 
-/// An archive in a directory, which does not exist at first.
-struct Folder {
+/// A directory for an archive or a backup, which does not exist at first.
+pub struct Folder {
     _parent: TempDir,
-    path: PathBuf,
-    url: String,
+    pub path: PathBuf,
+    pub url: String,
 }
 
 impl Folder {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let parent = TempDir::new().unwrap();
         let path = parent.path().join("cold storage");
         Self { url: format!("file://{}", path.display()), path, _parent: parent }
@@ -53,7 +53,7 @@ impl Folder {
         folder
     }
 
-    fn setting(&self) -> (&str, &str) {
+    pub fn setting(&self) -> (&str, &str) {
         ("archive.url", &self.url)
     }
 
@@ -79,7 +79,7 @@ impl Folder {
     }
 }
 
-fn list(folder: &Path) -> Vec<PathBuf> {
+pub fn list(folder: &Path) -> Vec<PathBuf> {
     let mut paths = Vec::from_iter(fs::read_dir(folder).into_iter().flatten().map(|each| each.unwrap().path()));
     paths.sort();
     paths

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use super::{Folder, attempt, back_up, restore};
+use super::{Folder, attempt, back_up, data_files, restore};
 use crate::archive::history::{History, LONG_RETENTION, assert_same_answers, grow_old};
 use crate::archive::{all_points, write_bulk, write_samples};
 use crate::rig::{
@@ -64,7 +64,7 @@ fn an_archive_is_restored_into_a_new_one_into_none_and_beside_itself() {
     let history = History::of_days(3);
     let expected = history.write(&original);
     let [archive, new_archive, folder] = [(); 3].map(|()| Folder::new());
-    run(original.command(&archive.as_archive()).arg("archive")).succeeded();
+    run(original.command(&[archive.setting()]).arg("archive")).succeeded();
     grow_old(&original);
     run(original.command(&[]).arg("archive")).succeeded();
     assert!(original.all_segments().is_empty());
@@ -74,7 +74,7 @@ fn an_archive_is_restored_into_a_new_one_into_none_and_beside_itself() {
     assert_eq!(back_up(&original, &folder)["files_copied"], 0);
 
     let with_archive = Store::open();
-    assert_eq!(restore(&with_archive, &new_archive.as_archive(), &folder)["points"], 0);
+    assert_eq!(restore(&with_archive, &[new_archive.setting()], &folder)["points"], 0);
     assert_same_answers(&history.answers(&with_archive.daemon(&[])), &expected);
 
     let without = Store::standalone("packed", &[]);
@@ -86,7 +86,7 @@ fn an_archive_is_restored_into_a_new_one_into_none_and_beside_itself() {
     let successor = Store::open();
     let marker = || fs::read(archive.path.join("_tidegate.json")).unwrap();
     let before = marker();
-    assert_mentions(&restore(&successor, &archive.as_archive(), &folder)["warnings"].to_string(), &["--take-over"]);
+    assert_mentions(&restore(&successor, &[archive.setting()], &folder)["warnings"].to_string(), &["--take-over"]);
     assert_eq!(marker(), before);
     fs::remove_dir_all(archive.path.join("_rollups")).unwrap();
     run(successor.command(&[]).args(["archive", "--take-over"])).succeeded();
@@ -100,7 +100,7 @@ fn a_restore_merges_with_what_the_store_and_its_archive_have() {
     let archived = |layout, lines: &str| {
         let (store, archive) = (Store::standalone(layout, &[]), Folder::new());
         store.write(LONG_RETENTION, lines);
-        run(store.command(&archive.as_archive()).arg("archive")).succeeded();
+        run(store.command(&[archive.setting()]).arg("archive")).succeeded();
         grow_old(&store);
         run(store.command(&[]).arg("archive")).succeeded();
         // Had the day really grown old, its keys would have expired.
@@ -192,19 +192,19 @@ fn a_second_backup_copies_only_what_has_changed_or_was_touched() {
         store.write(&[], format!("m v=1i {day}\nm v=2i {}\nm v=3i {}", day + DAY, day + 2 * DAY));
         store.compact(&[]);
         let first = back_up(&store, &folder);
-        assert_eq!(first["files_copied"], folder.files().len());
+        assert_eq!(first["files_copied"], data_files(&folder).len());
         let mode = |path: &std::path::Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
-        assert_eq!([mode(&folder.path), mode(&folder.files()[0])], [0o700, 0o600]);
+        assert_eq!([mode(&folder.path), mode(&data_files(&folder)[0])], [0o700, 0o600]);
         assert_eq!(back_up(&store, &folder)["files_copied"], 0);
 
-        let touched = &folder.files()[0];
+        let touched = &data_files(&folder)[0];
         fs::write(touched, vec![0; fs::read(touched).unwrap().len()]).unwrap();
         assert_eq!(back_up(&store, &folder)["files_copied"], 1);
 
         store.write(&[], format!("m v=20i {}", day + DAY));
         store.compact(&[]);
         let changed = back_up(&store, &folder);
-        assert_eq!(changed["files"], folder.files().len());
+        assert_eq!(changed["files"], data_files(&folder).len());
         assert_eq!(changed["files_copied"], first["files"].as_u64().unwrap() / 3, "{layout}");
         let restored = Store::under_test();
         restore(&restored, &[], &folder);

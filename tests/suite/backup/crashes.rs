@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use parking_lot::Mutex;
 use regex::Regex;
 
-use super::{Folder, attempt, back_up, restore};
+use super::{Folder, attempt, back_up, data_files, restore};
 use crate::archive::gateway::{Action, Gateway};
 use crate::archive::history::{LONG_RETENTION, grow_old};
 use crate::archive::seaweed::Seaweed;
@@ -20,7 +20,7 @@ fn store_with_archive(layout: &str) -> (Store, Folder) {
     let (store, archive) = (Store::standalone(layout, &[]), Folder::new());
     let lines = [days_ago(30), days_ago(2)].map(|day| format!("m v=1i {day}\nm v=2i {}\n", day + HOUR));
     store.write(LONG_RETENTION, lines.concat());
-    run(store.command(&archive.as_archive()).arg("archive")).succeeded();
+    run(store.command(&[archive.setting()]).arg("archive")).succeeded();
     grow_old(&store);
     run(store.command(&[]).arg("archive")).succeeded();
     store.compact(&[]);
@@ -75,14 +75,14 @@ fn a_killed_backup_leaves_the_previous_one_whole() {
     let new_answers = answers(&store);
     let restored = |folder: &Folder| {
         let (store, archive) = (Store::standalone("packed", &[]), Folder::new());
-        restore(&store, &archive.as_archive(), folder);
+        restore(&store, &[archive.setting()], folder);
         answers(&store)
     };
     let clean = Folder::new();
     back_up(&store, &clean);
     assert_eq!(restored(&clean), new_answers);
     let names =
-        |folder: &Folder| Vec::from_iter(folder.files().iter().map(|file| file.file_name().unwrap().to_owned()));
+        |folder: &Folder| Vec::from_iter(data_files(folder).iter().map(|file| file.file_name().unwrap().to_owned()));
 
     let is_step = |words: &[String]| words[0] == "HLEN" || words.iter().any(|word| word.ends_with(":0:compact"));
     for steps in 0.. {
@@ -113,7 +113,7 @@ fn a_restore_may_be_killed_at_any_step() {
     for steps in 0.. {
         let layout = ["open", "packed"][steps % 2];
         let (store, archive) = (Store::standalone(layout, &[]), Folder::new());
-        let has_finished = kill_after(&store, &archive.as_archive(), ("restore", &folder), steps, is_step);
+        let has_finished = kill_after(&store, &[archive.setting()], ("restore", &folder), steps, is_step);
         store.assert_only_meta_lasts();
         restore(&store, &[], &folder);
         assert_eq!(answers(&store), expected, "after {steps} steps");
@@ -160,6 +160,6 @@ fn a_backup_may_be_killed_after_any_change_to_s3_and_resumes() {
     assert!(was_partial && fatal_steps.lock().len() > 12, "{fatal_steps:?}");
     assert_eq!(report["files_copied"], 0);
     assert_eq!(server.count_objects_and_uploads()[0] as u64, report["files"].as_u64().unwrap() + 1);
-    attempt(&restored, &[direct, &new_archive.as_archive()].concat(), "restore", place).succeeded();
+    attempt(&restored, &[direct, &[new_archive.setting()]].concat(), "restore", place).succeeded();
     assert_eq!(answers(&restored), answers(&store));
 }

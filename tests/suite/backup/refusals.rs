@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{Folder, attempt, back_up};
+use super::{Folder, attempt, back_up, data_files};
 use crate::rig::{Store, assert_mentions, days_ago};
 
 #[test]
@@ -16,7 +16,7 @@ fn a_damaged_or_partial_backup_is_not_restored() {
         assert_eq!(store.keys("*"), [""; 0]);
     };
     let manifest = folder.path.join("manifest.json");
-    for file in [folder.files().last().unwrap(), &manifest] {
+    for file in [data_files(&folder).last().unwrap(), &manifest] {
         let name = file.to_str().unwrap();
         let whole = fs::read(file).unwrap();
         let mut flipped = whole.clone();
@@ -44,14 +44,14 @@ fn a_backup_replaces_nothing_but_its_own_store_s_and_copies_no_damage() {
     store.write(&[], format!("m v=1i {}", days_ago(2)));
     back_up(&store, &folder);
     let manifest = || fs::read(folder.path.join("manifest.json")).unwrap();
-    let before = (manifest(), folder.files());
+    let before = (manifest(), data_files(&folder));
 
     let other = Store::open();
     assert_mentions(&attempt(&other, &[], "backup", &folder.path).failed(), &["another store"]);
     fs::create_dir_all(occupied.path.join("files")).unwrap();
     assert_mentions(&attempt(&other, &[], "backup", &occupied.path).failed(), &["holds files"]);
     let within = archive.path.join("backup");
-    assert_mentions(&attempt(&other, &archive.as_archive(), "backup", &within).failed(), &["overlaps"]);
+    assert_mentions(&attempt(&other, &[archive.setting()], "backup", &within).failed(), &["overlaps"]);
 
     let known = store.slices("samples");
     store.write(&[], format!("n v=1i {}", days_ago(1)));
