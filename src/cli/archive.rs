@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use super::output::{self, count, size};
+use super::output::{self, counted, size};
 use super::{Outcome, progress};
 use crate::config::Config;
 use crate::jobs::archive::{Report, finish, locate};
@@ -33,16 +33,14 @@ pub async fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
 
 impl Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let values = count(self.values);
-        let days = count(self.days);
-        let files = count(self.files_written);
-        writeln!(out, "archived {values} values of {days} days: wrote {files} files, {}", size(self.bytes_written))?;
+        let values = counted(self.values, "value", "values");
+        let days = counted(self.days, "day", "days");
+        let files = counted(self.files_written, "file", "files");
+        writeln!(out, "archived {values} of {days}: wrote {files}, {}", size(self.bytes_written))?;
         if self.days_moved + self.files_removed > 0 {
-            let (moved, removed) = (count(self.days_moved), count(self.files_removed));
-            writeln!(
-                out,
-                "moved {moved} days out of Redis, and removed {removed} files that were replaced or had expired"
-            )?;
+            let moved = counted(self.days_moved, "day", "days");
+            let removed = counted(self.files_removed, "file that was", "files that were");
+            writeln!(out, "moved {moved} out of Redis, and removed {removed} replaced or had expired")?;
         }
         Ok(())
     }

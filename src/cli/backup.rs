@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use super::output::{self, count, size};
+use super::output::{self, count, counted, size};
 use super::{Outcome, progress};
 use crate::archive::CurrentArchive;
 use crate::backup::{BackupReport, Location, Progress, back_up};
@@ -41,9 +41,10 @@ pub async fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
 
 impl Display for BackupReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let (copied, removed) = (count(self.files_copied), count(self.files_removed));
-        writeln!(out, "copied {copied} files, {}, and removed {removed}", size(self.bytes_copied))?;
-        writeln!(out, "the backup has {} files, {}", count(self.files), size(self.bytes))?;
+        let copied = counted(self.files_copied, "file", "files");
+        let removed = count(self.files_removed);
+        writeln!(out, "copied {copied}, {}, and removed {removed}", size(self.bytes_copied))?;
+        writeln!(out, "the backup has {}, {}", counted(self.files, "file", "files"), size(self.bytes))?;
         self.warnings.iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))
     }
 }

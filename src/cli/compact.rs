@@ -3,7 +3,8 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use super::{Outcome, output, progress};
+use super::output::{self, counted};
+use super::{Outcome, progress};
 use crate::config::Config;
 use crate::jobs::{self, Report};
 use crate::storage::Store;
@@ -24,6 +25,8 @@ pub async fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
 
 impl Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(out, "folded {} blocks, and rolled up {} days of series", self.blocks_folded, self.series_days_settled)
+        let blocks = counted(self.blocks_folded as u64, "block", "blocks");
+        let days = counted(self.series_days_settled as u64, "day", "days");
+        writeln!(out, "folded {blocks}, and rolled up {days} of series")
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use super::output::{count, print};
+use super::output::{count, counted, print};
 use super::{Outcome, progress};
 use crate::admin::Inspector;
 use crate::archive::CurrentArchive;
@@ -152,7 +152,8 @@ async fn delete(
 fn describe(deletion: &Deletion, counts: &[(Series, u64)]) -> String {
     let points: u64 = counts.iter().map(|(_, points)| points).sum();
     let (from, to) = (time::timestamp(deletion.from), time::timestamp(deletion.to));
-    format!("deleted {points} points of {} series from {from:.0} to {to:.0}: {}", counts.len(), deletion.selector)
+    let points = counted(points, "point", "points");
+    format!("deleted {points} of {} series from {from:.0} to {to:.0}: {}", counts.len(), deletion.selector)
 }
 
 impl Report {
@@ -188,7 +189,7 @@ impl Display for Report {
         for warning in &self.warnings {
             writeln!(out, "{warning}")?;
         }
-        let what = format!("{} points of {} series", count(self.points), count(self.series as u64));
+        let what = format!("{} of {} series", counted(self.points, "point", "points"), count(self.series as u64));
         match (self.series, self.deleted) {
             (0, _) => writeln!(out, "No stored point matches."),
             (_, true) => writeln!(out, "Deleted {what}."),

@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use serde::Deserialize;
 
 use super::client::{self, Client};
-use super::output::{count, is_broken_pipe};
+use super::output::{count, counted, is_broken_pipe};
 use super::pages::{self, Ending, Pages};
 use super::{Outcome, progress};
 use crate::config::Config;
@@ -109,8 +109,8 @@ impl Export<'_> {
                 for (series, columns) in page.into_columns()? {
                     self.commented += write_series(out, self.arguments.format, &series, &columns)?;
                 }
-                let points = count(self.ending.points as u64);
-                self.progress.set_message(format!("{points} points, metric {} of {}", index + 1, metrics.len()));
+                let points = counted(self.ending.points as u64, "point", "points");
+                self.progress.set_message(format!("{points}, metric {} of {}", index + 1, metrics.len()));
             }
         }
         Ok(out.flush()?)

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::output::counted;
 use super::{Outcome, progress};
 use crate::admin::migrate;
 use crate::client::StoreError;
@@ -42,7 +43,8 @@ pub async fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
     if arguments.json {
         writeln!(stdout(), "{}", json!({"layout": layout, "buckets_moved": buckets}))?;
     } else {
-        writeln!(stdout(), "moved {buckets} buckets: the store has storage.layout = {}", json!(layout))?;
+        let buckets = counted(buckets as u64, "bucket", "buckets");
+        writeln!(stdout(), "moved {buckets}: the store has storage.layout = {}", json!(layout))?;
     }
     Ok(ExitCode::SUCCESS)
 }

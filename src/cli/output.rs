@@ -7,6 +7,8 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
+pub use crate::model::wording::{count, counted};
+
 pub fn print(report: &(impl Display + Serialize), json: bool) -> io::Result<()> {
     let printed = if json {
         writeln!(stdout(), "{}", serde_json::to_string_pretty(report)?)
@@ -35,14 +37,6 @@ pub fn ignore_broken_pipe(printed: io::Result<()>) -> io::Result<()> {
 
 pub fn is_broken_pipe(error: &(dyn Error + 'static)) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-}
-
-/// Formats a number with commas between the thousands.
-pub fn count(number: u64) -> String {
-    if number < 1000 {
-        return number.to_string();
-    }
-    format!("{},{:03}", count(number / 1000), number % 1000)
 }
 
 /// Formats a size in binary units, such as `1.5 MiB`.

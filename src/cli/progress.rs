@@ -74,7 +74,7 @@ pub struct Bar {
 
 /// A bar for work that is counted in `unit`s.
 pub fn bar(unit: &'static str) -> Bar {
-    let bar = styled(None, "{bar:30} {pos} of {len} {msg}, {eta} left").with_message(unit);
+    let bar = styled(None, "{bar:30} {msg}: {pos} of {len}, {eta} left").with_message(unit);
     Bar { bar, last_printed_tenth: Cell::new(None) }
 }
 
@@ -90,7 +90,7 @@ impl Bar {
         let tenth = Some(percent / 10);
         if self.bar.is_hidden() && self.last_printed_tenth.get() != tenth {
             self.last_printed_tenth.set(tenth);
-            _ = writeln!(stderr(), "{percent:3}%  {done} of {total} {}", self.bar.message());
+            _ = writeln!(stderr(), "{percent:3}%  {}: {done} of {total}", self.bar.message());
         }
     }
 }

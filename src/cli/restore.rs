@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use super::output::{self, count, size};
+use super::output::{self, counted, size};
 use super::{Outcome, progress};
 use crate::archive::CurrentArchive;
 use crate::backup::{Location, Progress, RestoreReport, restore};
@@ -38,19 +38,11 @@ pub async fn run(config: &Arc<Config>, arguments: &Arguments) -> Outcome {
 
 impl Display for RestoreReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(
-            out,
-            "restored the backup of {}: {} files, {}",
-            self.backup_time,
-            count(self.files),
-            size(self.bytes)
-        )?;
-        writeln!(
-            out,
-            "wrote {} points to Redis, and {} events that it lacked",
-            count(self.points),
-            count(self.events)
-        )?;
+        let files = counted(self.files, "file", "files");
+        let points = counted(self.points, "point", "points");
+        let events = counted(self.events, "event", "events");
+        writeln!(out, "restored the backup of {}: {files}, {}", self.backup_time, size(self.bytes))?;
+        writeln!(out, "wrote {points} to Redis, and {events} that it lacked")?;
         self.warnings.iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))
     }
 }

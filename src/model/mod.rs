@@ -29,6 +29,7 @@ pub mod time;
 mod value;
 mod windows;
 pub mod wire;
+pub mod wording;
 
 pub use batch::{Batch, Draft, HistogramCounts, Point, Renamed, Row, SAMPLE_FIELD};
 pub use budget::{Budget, Charge, MemoryPool, OverBudget};

@@ -262,7 +262,7 @@ fn rollup_lag_is_found() {
     store.compact(&[]);
     store.remove_segments("1h");
     store.segments("listing")[0].edit(|record| record["header"]["since"] = (now() - 3 * HOUR - MINUTE).into());
-    doctor(&store, &[]).finds("rollup_lag=fault", &["1 days wait", "for 3h", "compact"]);
+    doctor(&store, &[]).finds("rollup_lag=fault", &["1 day waits,", "for 3h", "compact"]);
     store.compact(&[]);
     doctor(&store, &[]).is_clean();
 }
@@ -335,11 +335,11 @@ fn a_longer_retention_is_applied_at_once_and_a_shorter_one_needs_a_yes() {
 
     let shorter = [("retention.raw", "2d"), ("retention.rollups", "1h:3y")];
     let report = doctor_with(&store, &shorter, &["--fix"]);
-    assert_mentions(&report.stderr, &["retention.raw = 2d", "are deleted now", "to expire sooner", "--yes"]);
+    assert_mentions(&report.stderr, &["retention.raw = 2d", "--yes would:\n  delete ", "shorten the life of"]);
     assert!(!report.passed && store.lifetimes() == lengthened);
     let report = doctor_with(&store, &shorter, &["--fix", "--yes"]);
     report.is_clean();
-    assert_mentions(&report.stderr, &[&format!("  {} keys", report.json["fixed"]["deleted"])]);
+    assert_mentions(&report.stderr, &[&format!("this will:\n  delete {} keys", report.json["fixed"]["deleted"])]);
     assert_eq!(store.slices("1m"), [""; 0]);
     assert_eq!(store.daemon(&[]).query("metric=m&from=-7d&step=1h").len(), 6);
     assert_eq!(store.daemon(&[]).fields("m"), vec![json!({"n": 2}); 3]);

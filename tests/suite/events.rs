@@ -270,7 +270,7 @@ fn only_doctor_shortens_the_life_of_stored_events() {
     store.delete("ts:*lease:*");
     doctor("10d", &["--fix", "--yes"]);
     assert_eq!(days_kept(), [10; 2]);
-    assert_mentions(&texts(&store.daemon(&[]), "kind=audit")[0], &["doctor", "to expire sooner"]);
+    assert_mentions(&texts(&store.daemon(&[]), "kind=audit")[0], &["doctor", "shorten the life of 2 keys"]);
 }
 
 #[test]
@@ -292,7 +292,7 @@ fn a_backup_has_the_events_and_deletes_migrations_and_restores_are_on_record() {
     let expected = read(&original.daemon(&packed), "");
     let actions = Vec::from_iter(expected.iter().map(|event| event["labels"]["action"].as_str()));
     assert_eq!(actions, [None, None, Some("delete"), Some("migrate")]);
-    assert_mentions(expected[2]["text"].as_str().unwrap(), &["deleted 1 points of 1 series", r#"m{host="a"}"#]);
+    assert_mentions(expected[2]["text"].as_str().unwrap(), &["deleted 1 point of 1 series", r#"m{host="a"}"#]);
 
     let store = Store::under_test();
     let restore = || run(store.command(&[]).args(["restore", "--json"]).arg(folder.path())).json()["events"].clone();

@@ -121,7 +121,7 @@ fn a_held_bucket_keeps_its_hold_even_past_its_retention() {
     assert!(held.first().unwrap() > &(now() + 7 * DAY));
     for settings in [PACKED, OPEN] {
         let report = run(store.command(settings).arg("migrate")).succeeded();
-        assert_mentions(&report, &["moved 1 buckets"]);
+        assert_mentions(&report, &["moved 1 bucket:"]);
         let moved = raw_expiries();
         assert!(moved.iter().all(|expiry| (held.first().unwrap()..&(held.last().unwrap() + HOUR)).contains(&expiry)));
         assert!(!moved.is_empty());

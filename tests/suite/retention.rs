@@ -52,7 +52,7 @@ fn a_shorter_retention_reaches_stored_points_only_with_a_yes() {
     assert_eq!(second.query("metric=m&from=-29d").len(), 3);
     second.stop(Signal::TERM);
     let refusal = run(store.command(&[]).args(["doctor", "--fix"])).failed();
-    assert_mentions(&refusal, &["retention.raw = 7d", "are deleted now", "--yes"]);
+    assert_mentions(&refusal, &["retention.raw = 7d", "--yes would:\n  delete "]);
     assert_eq!(store.lifetimes(), before);
 
     run(store.command(&[]).args(["doctor", "--fix", "--yes"]));

@@ -15,6 +15,7 @@ use crate::codec::segment::Content;
 use crate::config::Layout;
 use crate::jobs;
 use crate::model::time::{Bucket, HOUR, MILLISECOND};
+use crate::model::wording::counted;
 use crate::storage::compaction::{self, Rank};
 use crate::storage::events::{Action, audit};
 use crate::storage::keyspace::kinds::Kind;
@@ -69,7 +70,8 @@ pub async fn migrate(store: &Store, packed: &Store, progress: &dyn Fn(usize, usi
     }
     meta::end_migration(&connection, store.config().storage.layout).await?;
     let layout = if store.is_packed() { "packed" } else { "open" };
-    audit(&connection, Action::Migrate, format!("migrated {moved} buckets to the {layout} layout")).await;
+    let buckets = counted(moved as u64, "bucket", "buckets");
+    audit(&connection, Action::Migrate, format!("migrated {buckets} to the {layout} layout")).await;
     Ok(moved)
 }
 

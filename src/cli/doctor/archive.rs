@@ -3,7 +3,7 @@
 use super::finding::{Finding, Status, format_span};
 use crate::admin::Inspector;
 use crate::archive::{ArchiveError, CurrentArchive, Owner};
-use crate::cli::output::{count, size};
+use crate::cli::output::{count, counted, size};
 use crate::codec::segment::Content;
 use crate::model::time::{self, HOUR, MINUTE};
 use crate::storage::Policy;
@@ -42,7 +42,9 @@ async fn try_check(
     }
 
     let mut status = Status::Ok;
-    let mut summary = format!("{} days in {} files, {}", count(audit.days), count(audit.files), size(audit.bytes));
+    let days = counted(audit.days, "day", "days");
+    let files = counted(audit.files, "file", "files");
+    let mut summary = format!("{days} in {files}, {}", size(audit.bytes));
     match inspector.unarchived_since().await {
         Ok(Some(since)) if time::now() - since > MAX_LAG => {
             status = Status::Warning;
@@ -59,6 +61,7 @@ async fn try_check(
 }
 
 /// Describes what the archive would lose, now or later, if the store had the `wanted` policy.
+/// Each entry goes on from "this will".
 pub async fn losses(current: &CurrentArchive, present: &Policy, wanted: &Policy) -> Result<Vec<String>, ArchiveError> {
     let shortens = |day| {
         let tiers = present.tiers_of(day);
@@ -75,10 +78,9 @@ pub async fn losses(current: &CurrentArchive, present: &Policy, wanted: &Policy)
     let mut losses = Vec::new();
     for (what, days) in [("raw points", raw_days), ("rollups", rolled_up_days)] {
         if let Some(first) = days.first() {
-            let (number, first) = (count(days.len() as u64), first.date());
-            losses.push(format!(
-                "the archive's {what} of {number} days, from {first} on, are deleted now or expire sooner"
-            ));
+            let days = counted(days.len() as u64, "day", "days");
+            let first = first.date();
+            losses.push(format!("delete the archive's {what} of {days}, from {first} on, now or sooner than before"));
         }
     }
     Ok(losses)

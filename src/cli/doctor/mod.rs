@@ -13,7 +13,7 @@ use std::sync::Arc;
 use finding::{Finding, Status};
 use report::Report;
 
-use super::output::{count, print, size};
+use super::output::{counted, print, size};
 use super::progress::with_spinner;
 use super::{Outcome, delete};
 use crate::admin::{Inspector, Repaired, Server, Survey};
@@ -161,40 +161,42 @@ async fn run_checks(
 }
 
 /// Describes what would be lost by applying the retention in the settings to the stored points.
+/// Each entry goes on from "this will", so that it suits a preview too.
 async fn losses(survey: &Survey, inspector: &Inspector) -> Result<Vec<String>, StoreError> {
     let present = inspector.policy();
     let wanted = inspector.wanted_policy();
     let mut losses = Vec::new();
-    for (fate, lost) in [
-        ("deleted now", &survey.outlived),
-        ("to expire sooner", &survey.too_long),
-        ("damaged, and given up", &survey.lost),
-    ] {
+    for (action, lost) in
+        [("delete", &survey.outlived), ("shorten the life of", &survey.too_long), ("give up as damaged", &survey.lost)]
+    {
         if lost.keys > 0 {
+            let keys = counted(lost.keys, "key", "keys");
             let bytes = survey.bytes.map_or(String::new(), |_| format!(" ({})", size(lost.bytes)));
-            losses.push(format!("{} keys{bytes} are {fate}, such as {}", count(lost.keys), lost.examples.join(" ")));
+            losses.push(format!("{action} {keys}{bytes}, such as {}", lost.examples.join(" ")));
         }
     }
     if wanted.has_rules() && wanted.shortened_at != present.shortened_at {
-        losses.push("retention.rules apply to stored series too, whose points and rollups may go now or sooner".into());
+        losses.push("apply retention.rules to stored series too, whose points and rollups may go now or sooner".into());
     }
     if !losses.is_empty() && present.archive.is_some() && inspector.unarchived_since().await?.is_some() {
-        losses.push("the archive may lack some of their points: run `tidegate archive` first to keep those".into());
+        losses
+            .push("lose any of their points that the archive lacks: run `tidegate archive` first to keep those".into());
     }
     if present.archive.is_some() && wanted.archive.is_none() {
-        losses.push("the archive is switched off: its files stay, but are no longer read or added to".into());
+        losses.push("switch the archive off: its files stay, but are no longer read or added to".into());
     } else if wanted.longest_hold() < present.longest_hold() {
-        losses.push(format!("unarchived days are held for at most {}", time::spell(wanted.longest_hold())));
+        losses.push(format!("hold unarchived days for at most {}", time::spell(wanted.longest_hold())));
     }
     Ok(losses)
 }
 
 fn announce(losses: &[String], inspector: &Inspector, has_consent: bool) -> io::Result<()> {
     let mut out = stderr();
-    writeln!(out, "With {}:", store::describe_retention(&inspector.wanted_policy()))?;
+    let outlook = if has_consent { "this will" } else { "--yes would" };
+    writeln!(out, "With {}, {outlook}:", store::describe_retention(&inspector.wanted_policy()))?;
     for loss in losses {
         writeln!(out, "  {loss}")?;
     }
-    let decision = if has_consent { "Going ahead." } else { "These are left as they are: add --yes to apply it." };
+    let decision = if has_consent { "Going ahead." } else { "None of this has been done: add --yes to apply it." };
     writeln!(out, "{decision}\n")
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::finding::{Finding, Status};
 use crate::admin::{Repaired, Survey};
-use crate::cli::output::{count, size};
+use crate::cli::output::{count, counted, size};
 
 /// How many metrics each ranking lists.
 const TOP: usize = 10;
@@ -62,10 +62,14 @@ fn size_if_known(bytes: Option<u64>) -> String {
 impl Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         if let Some(Repaired { restored, lengthened, shortened, deleted, rebuilt, relisted }) = &self.fixed {
-            write!(out, "Fixed: {restored} expiries restored, {lengthened} lengthened and {shortened} shortened; ")?;
-            writeln!(out, "{deleted} keys deleted; {rebuilt} sorted sets rebuilt; {relisted} buckets listed again\n")?;
+            let restored = counted(*restored, "expiry", "expiries");
+            let deleted = counted(*deleted, "key", "keys");
+            let rebuilt = counted(*rebuilt, "sorted set", "sorted sets");
+            let relisted = counted(*relisted, "bucket", "buckets");
+            write!(out, "Fixed: {restored} restored, {lengthened} lengthened and {shortened} shortened; ")?;
+            writeln!(out, "{deleted} deleted; {rebuilt} rebuilt; {relisted} listed again\n")?;
         }
-        writeln!(out, "Store: {} keys, {}", count(self.keys), size_if_known(self.bytes))?;
+        writeln!(out, "Store: {}, {}", counted(self.keys, "key", "keys"), size_if_known(self.bytes))?;
         let mut current_node = &None;
         for Finding { check, node, status, summary, examples, remedy } in &self.findings {
             if node != current_node {

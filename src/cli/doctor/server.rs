@@ -2,7 +2,7 @@
 
 use super::finding::{Finding, Status, Verdict, format_span};
 use crate::admin::{Persistence, Server, Survey};
-use crate::cli::output::{count, size};
+use crate::cli::output::{count, counted, size};
 use crate::client::StoreError;
 use crate::config::{Config, Layout};
 use crate::model::time::{self, DAY, MILLISECOND, MINUTE, SECOND};
@@ -50,7 +50,7 @@ fn eviction(server: &Server) -> Finding {
     let evicted = server.evicted_keys.unwrap_or(0);
     let mut summary = format!("maxmemory-policy is {policy}");
     if evicted > 0 {
-        summary += &format!(", and {} keys have been evicted", count(evicted));
+        summary += &format!(", and {} been evicted", counted(evicted, "key has", "keys have"));
     }
     let status = if policy == "noeviction" { Status::Warning.only_if(evicted > 0) } else { Status::Fault };
     let remedy = "set maxmemory-policy to noeviction: any other deletes points without an error";

@@ -2,7 +2,7 @@
 
 use super::finding::{Finding, Status, format_span};
 use crate::admin::{Offenders, Survey};
-use crate::cli::output::{count, size};
+use crate::cli::output::{count, counted, size};
 use crate::client::StoreError;
 use crate::config::{RetentionRule, Span};
 use crate::model::time::{self, HOUR, SECOND};
@@ -126,14 +126,16 @@ fn rollup_lag(survey: &Survey) -> Finding {
     let lag = backlog.since.map_or(0, |since| time::now().saturating_sub(since).max(0));
     let mut summary = match backlog.days.len() {
         0 => "nothing waits".into(),
-        days => format!("{} days wait, the oldest for {}", count(days as u64), format_span(lag, SECOND)),
+        days => {
+            format!("{}, the oldest for {}", counted(days as u64, "day waits", "days wait"), format_span(lag, SECOND))
+        }
     };
     if !backlog.overdue_days.is_empty() {
         summary +=
             &format!("; the samples of {} are overdue, past retention.raw", count(backlog.overdue_days.len() as u64));
     }
     if survey.unfolded > 0 {
-        summary += &format!("; {} blocks are not yet folded", count(survey.unfolded));
+        summary += &format!("; {} not yet folded", counted(survey.unfolded, "block is", "blocks are"));
     }
     let remedy = "see that a daemon is running and what its log says, or run `tidegate compact`";
     Finding::new("rollup_lag", (Status::Fault.only_if(lag > MAX_ROLLUP_LAG), summary), remedy)

@@ -6,13 +6,14 @@ use std::io::{self, Write};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use indicatif::{HumanCount, ProgressBar};
+use indicatif::ProgressBar;
 use serde::{Deserialize, Serialize};
 
 use super::StopReason;
 use super::sink::Destination;
 use super::summary::FileSummary;
 use crate::cli::client::{self, Client, ClientError, Reply};
+use crate::cli::output::counted;
 use crate::config::Config;
 use crate::model::{Batch, Series, Value};
 
@@ -113,7 +114,8 @@ impl Destination for Sender {
             let (line, cause) = locate_error(&error, batch).unwrap_or((0, &error));
             summary.add_error(line, cause.into());
         }
-        self.progress.set_message(format!("{}: {} points", summary.file, HumanCount(summary.accepted as u64)));
+        let points = counted(summary.accepted as u64, "point", "points");
+        self.progress.set_message(format!("{}: {points}", summary.file));
         Ok(())
     }
 }

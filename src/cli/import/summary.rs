@@ -6,6 +6,8 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use crate::cli::output::counted;
+
 /// A daemon names this many errors in one reply, so those that are listed are always a file's first.
 const MAX_LISTED_ERRORS: usize = 20;
 /// A file with many tables could have notes on each.
@@ -95,7 +97,8 @@ impl Summary {
                 writeln!(error_out, "{file}: {error}")?;
             }
             if *refused > errors.len() {
-                writeln!(error_out, "{file}: {} more were refused", refused - errors.len())?;
+                let more = counted((refused - errors.len()) as u64, "more was", "more were");
+                writeln!(error_out, "{file}: {more} refused")?;
             }
             if let Some(cause) = stopped {
                 writeln!(error_out, "{file}: stopped: {cause}")?;

@@ -21,7 +21,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use verify::Check;
 
 use super::client::{self, Client};
-use super::output::{count, print};
+use super::output::{count, counted, print};
 use super::{Outcome, progress};
 use crate::config::{Config, Span};
 use crate::model::time::{self, MILLISECOND};
@@ -197,9 +197,10 @@ impl Run {
         let status = |tally: &Tally| {
             let seconds = began.elapsed().as_secs();
             let duration = self.arguments.duration;
-            let points = count(tally.acknowledged);
+            let points = counted(tally.acknowledged, "point", "points");
+            let retries = counted(tally.retries, "retry", "retries");
             let p99 = tally.latency_millis(0.99);
-            format!("{seconds}s of {duration}: {points} points, p99 {p99:.0} ms, {} retries", tally.retries)
+            format!("{seconds}s of {duration}: {points}, p99 {p99:.0} ms, {retries}")
         };
         let senders = connections.iter_mut().map(|connection| || send::send(self, connection));
         self.in_parallel(senders, status)

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use crate::cli::output::count;
+use crate::cli::output::{count, counted};
 
 pub struct Tally {
     pub acknowledged: u64,
@@ -115,20 +115,21 @@ impl Tally {
 impl Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Latencies { p50, p90, p99, max } = &self.latency_ms;
-        let acknowledged = count(self.acknowledged);
+        let acknowledged = counted(self.acknowledged, "point", "points");
         let rate = count(self.points_per_second as u64);
         let requests = count(self.requests);
-        let resent = count(self.resent);
+        let resent = counted(self.resent, "was a resend", "were resends");
         let retries = count(self.retries);
-        let corrected = count(self.corrected);
-        writeln!(out, "acknowledged  {acknowledged} points in {:.1} s, {rate} a second", self.seconds)?;
-        writeln!(out, "requests      {requests} taken, of which {resent} were resends; {retries} had to be retried")?;
+        let corrected = counted(self.corrected, "point", "points");
+        writeln!(out, "acknowledged  {acknowledged} in {:.1} s, {rate} a second", self.seconds)?;
+        writeln!(out, "requests      {requests} taken, of which {resent}; {retries} had to be retried")?;
         writeln!(out, "latency       p50 {p50:.1} ms, p90 {p90:.1} ms, p99 {p99:.1} ms, max {max:.1} ms")?;
         writeln!(out, "schedule      at most {} ms behind", self.most_behind_ms)?;
-        writeln!(out, "wrong clocks  {corrected} points corrected")?;
+        writeln!(out, "wrong clocks  {corrected} corrected")?;
         if let Some(Verdict { verified, missing, altered, example }) = &self.read_back {
-            let [verified, missing, altered] = [*verified, *missing, *altered].map(count);
-            writeln!(out, "read back     {verified} points as sent, {missing} missing, {altered} altered")?;
+            let verified = counted(*verified, "point", "points");
+            let [missing, altered] = [*missing, *altered].map(count);
+            writeln!(out, "read back     {verified} as sent, {missing} missing, {altered} altered")?;
             if let Some(example) = example {
                 writeln!(out, "first fault   {example}")?;
             }

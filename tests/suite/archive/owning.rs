@@ -50,10 +50,7 @@ fn only_a_yes_switches_the_archive_off() {
     assert_eq!(all_points(&daemon).len(), 1);
     daemon.stop(Signal::TERM);
 
-    assert_mentions(
-        &run(store.command(&off).args(["doctor", "--fix"])).failed(),
-        &["archive is switched off", "--yes"],
-    );
+    assert_mentions(&run(store.command(&off).args(["doctor", "--fix"])).failed(), &["switch the archive off", "--yes"]);
     assert_eq!(doctors_finding(&store, &[])["status"], "ok");
     run(store.command(&off).args(["doctor", "--fix", "--yes"]));
     assert_eq!(doctors_finding(&store, &[]), Value::Null);
@@ -116,7 +113,7 @@ fn folders_and_files_are_private() {
 #[test]
 fn the_doctor_finds_damaged_files_and_days_that_wait() {
     let (store, folder) = archived_store();
-    assert_mentions(&doctors_finding(&store, &[]).to_string(), &["\"ok\"", "1 days in 1 files"]);
+    assert_mentions(&doctors_finding(&store, &[]).to_string(), &["\"ok\"", "1 day in 1 file,"]);
     store.write(&[("retention.raw", "90d")], format!("m v=1i {}", days_ago(70)));
     store.compact(&[]);
     for segment in store.all_segments().iter().filter(|segment| segment.start() == days_ago(70)) {
@@ -205,7 +202,7 @@ fn a_shorter_retention_moves_the_days_that_were_archived_and_those_that_waited()
     store.compact(&[]);
 
     let report = run(store.command(&[("retention.raw", "1d")]).args(["doctor", "--fix", "--yes"]));
-    assert_mentions(&report.stderr, &["are deleted now", "run `tidegate archive` first"]);
+    assert_mentions(&report.stderr, &["this will:\n  delete ", "run `tidegate archive` first"]);
     assert!(store.all_segments().is_empty());
     assert_eq!(all_points(&store.daemon(&[])).len(), 2);
 }

@@ -13,6 +13,7 @@ use super::rows::Row;
 use super::time_columns::TimeColumns;
 use super::units::{ColumnUnit, Quantity, UnitError};
 use super::{Options, date, names};
+use crate::cli::output::counted;
 use crate::model::time::Unit;
 use crate::model::{Batch, Invalid, Label, Refusal, SAMPLE_FIELD, SeriesId, Value, excerpt};
 
@@ -145,7 +146,8 @@ impl<'a> Table<'a> {
             return Err(refused(cause));
         }
         if row.cells.len() > width {
-            return Err(refused(format!("it has {} cells, and the header {width}", row.cells.len())));
+            let cells = counted(row.cells.len() as u64, "cell", "cells");
+            return Err(refused(format!("it has {cells}, and the header {width}")));
         }
         let time = self.time(row).map_err(|error| row_error(error, row))?;
         let mut parts = Parts { metric: self.metric, ..Parts::default() };
