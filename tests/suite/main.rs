@@ -75,6 +75,7 @@ mod stored;
 mod streams;
 mod teams;
 mod telegraf;
+mod timeseries;
 mod topologies;
 mod upgrade;
 mod vmctl;

@@ -95,6 +95,16 @@ impl Store {
         }
     }
 
+    /// Removes the raw points whose retention ends before `time`.
+    pub fn expire_raw_points(&self, time: i64) {
+        for server in self.primaries() {
+            for (key, _) in server.expiries("ts:*ms:*").iter().filter(|(_, expiry)| *expiry < time) {
+                server.call::<()>(&["DEL", key]);
+            }
+        }
+        self.segments("samples").iter().filter(|segment| segment.until() < time).for_each(Segment::remove);
+    }
+
     /// Ends the retention of all raw points. The packed layout makes its last tiers at that moment, so `compact` is
     /// run as if it had come, unless it is so far off that tiers would expire too.
     pub fn lose_raw_points(&self) {
