@@ -47,6 +47,8 @@ pub struct Record {
     pub pending: Option<Pending>,
     /// When the key last got a sample. It is updated at most once a day.
     pub renewed_at: i64,
+    /// The oldest time that it accepted then. Its newest sample is no older.
+    pub accepted_from: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -123,6 +125,7 @@ impl Record {
             expires_at: None,
             pending: None,
             renewed_at: now,
+            accepted_from: now,
         }
     }
 

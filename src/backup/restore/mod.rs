@@ -21,6 +21,7 @@ use super::manifest::{Day, Holds, total_bytes};
 use super::progress::Progress;
 use crate::archive::CurrentArchive;
 use crate::model::time::{self, Bucket};
+use crate::model::wording::counted;
 use crate::storage::compaction::lifetime;
 use crate::storage::events::{Action, audit};
 use crate::storage::{Policy, Store, meta};
@@ -95,7 +96,7 @@ pub async fn restore(
     let outcome = Box::pin(restore_points(&target, &backup, &raw, &mut writer, progress)).await;
     outcome.and(writer.withdraw().await)?;
     if let Some(cause) = &writer.first_refusal {
-        warnings.push(format!("{} points were left out. The first: {cause}.", writer.refused));
+        warnings.push(format!("{} left out. The first: {cause}.", counted(writer.refused, "point was", "points were")));
     }
     let events = Box::pin(events::restore(&target, &backup, progress)).await?;
     let keys = Box::pin(records::restore(&target, &backup)).await?;
@@ -202,8 +203,8 @@ fn warn_of_old_days(days: impl Iterator<Item = Bucket>) -> Option<String> {
     let days = Vec::from_iter(days);
     let (first, last) = (days.first()?.date(), days.last()?.date());
     Some(format!(
-        "The store has no archive, so it keeps only rollups of {} archived days, from {first} to {last}. \
+        "The store has no archive, so it keeps only rollups of {}, from {first} to {last}. \
          For their raw points, set archive.url and restore again.",
-        days.len()
+        counted(days.len() as u64, "archived day", "archived days")
     ))
 }

@@ -89,7 +89,8 @@ pub fn is_plain_label(name: &str) -> bool {
 /// The times in which the key's newest sample must be, if that came by a command.
 pub fn times_of_newest(record: &Record, policy: &Policy) -> RangeInclusive<i64> {
     let max_age = record.retention.min(LAST_TIME).max(policy.longest_raw() / MILLISECOND);
-    (record.renewed_at.min(timeseries::now()) - max_age - DAY).max(0)..=LAST_TIME
+    let earliest = record.accepted_from.min(record.renewed_at.min(timeseries::now()) - max_age);
+    (earliest - DAY).max(0)..=LAST_TIME
 }
 
 impl<'a> KeySamples<'a> {

@@ -22,6 +22,9 @@ const KEY_BYTES: usize = 512;
 /// Looking for more texts than this in each record would hold Redis longer than sending them all.
 const MAX_NEEDLES: usize = 8;
 
+/// A record that the caller may see, and whether it is the caller's own.
+type Visible = (Record, bool);
+
 pub struct Key {
     pub name: String,
     pub labels: Labels,
@@ -102,24 +105,13 @@ impl Reader<'_> {
 
     pub async fn find_named(&self, names: &[&str], needs: Needs) -> Result<Found, Error> {
         let mut found = self.none_found();
-        let mut others_by_page = BTreeMap::<usize, Vec<&str>>::new();
-        for (&name, entry) in names.iter().zip(self.keys.load(self.records, &self.stamp, self.owner, names).await?) {
-            match entry {
-                Some(entry) if entry.record.has_ended(self.now) => {}
-                Some(entry) => found.push_record(entry.record.clone(), true)?,
-                None => others_by_page.entry(page_of(name)).or_default().push(name),
-            }
-        }
         let mut missing = Vec::new();
-        for (page, names) in others_by_page {
-            let needles = if let [name] = names[..] { vec![json_of(name)] } else { Vec::new() };
-            let visible = self.visible_records(page..page + 1, &needles).await?;
-            for name in names {
-                match visible.get(name).map_or(&[][..], Vec::as_slice) {
-                    [] => missing.push(name),
-                    [(record, is_own)] => found.push_record(record.clone(), *is_own)?,
-                    _ => return Err(Error::Ambiguous),
-                }
+        for (name, mut records) in self.records_named(names).await? {
+            match records.pop() {
+                None => missing.push(name),
+                Some(_) if !records.is_empty() => return Err(Error::Ambiguous),
+                Some((record, _)) if record.has_ended(self.now) => {}
+                Some((record, is_own)) => found.push_record(record, is_own)?,
             }
         }
         if !missing.is_empty() {
@@ -157,12 +149,12 @@ impl Reader<'_> {
         Found { keys: Vec::new(), of_records: None, of_agents: None, charge: self.reading.budget.empty_charge() }
     }
 
-    /// The visible records of `pages` that have any of `needles`, by name, and each with whether it is the caller's own.
+    /// The visible records of `pages` that have any of `needles`, by name.
     async fn visible_records(
         &self,
         pages: Range<usize>,
         needles: &[String],
-    ) -> Result<BTreeMap<String, Vec<(Record, bool)>>, Error> {
+    ) -> Result<BTreeMap<String, Vec<Visible>>, Error> {
         let mut by_name = BTreeMap::<_, Vec<_>>::new();
         for (field, record) in cache::search(self.records, pages, needles).await? {
             let is_own = field == self.owner.field(&record.name);
@@ -175,6 +167,24 @@ impl Reader<'_> {
             }
         }
         Ok(by_name)
+    }
+
+    /// For each name, the caller's own record, or else those of others that it may see.
+    async fn records_named<'n>(&self, names: &[&'n str]) -> Result<Vec<(&'n str, Vec<Visible>)>, Error> {
+        let mut all = Vec::new();
+        let mut others_by_page = BTreeMap::<usize, Vec<&str>>::new();
+        for (&name, entry) in names.iter().zip(self.keys.load(self.records, &self.stamp, self.owner, names).await?) {
+            match entry {
+                Some(entry) => all.push((name, vec![(entry.record.clone(), true)])),
+                None => others_by_page.entry(page_of(name)).or_default().push(name),
+            }
+        }
+        for (page, names) in others_by_page {
+            let needles = if let [name] = names[..] { vec![json_of(name)] } else { Vec::new() };
+            let mut visible = self.visible_records(page..page + 1, &needles).await?;
+            all.extend(names.into_iter().map(|name| (name, visible.remove(name).unwrap_or_default())));
+        }
+        Ok(all)
     }
 
     async fn add_records(
@@ -207,10 +217,17 @@ impl Reader<'_> {
         let of_samples = scan.columns.iter().filter(|column| column.field == SAMPLE_FIELD);
         let candidates = HashSet::from_iter(of_samples.map(|column| key_name_of(&column.found.series)));
         let candidates = Vec::from_iter(candidates.iter().map(String::as_str));
-        let entries = self.keys.load(self.records, &self.stamp, self.owner, &candidates).await?;
+        let unlisted: Vec<Record> = if let Wanted::Matching(_) = wanted {
+            // `SCAN` has given the keys of others in its earlier replies, so `found` lacks them.
+            let named = self.records_named(&candidates).await?.into_iter().filter(|(_, alike)| alike.len() == 1);
+            named.flat_map(|(_, alike)| alike).map(|(record, _)| record).collect()
+        } else {
+            let own = self.keys.load(self.records, &self.stamp, self.owner, &candidates).await?;
+            own.into_iter().flatten().map(|entry| entry.record.clone()).collect()
+        };
 
         let listed = found.keys.iter().filter_map(|key| key.record.as_ref());
-        let records = listed.clone().chain(entries.iter().flatten().map(|entry| &entry.record));
+        let records = listed.clone().chain(&unlisted);
         let taken_series = HashSet::from_iter(records.flat_map(Record::all_series));
         let taken_names = HashSet::from_iter(listed.map(|record| record.name.as_str()));
         let mut keys = Vec::new();

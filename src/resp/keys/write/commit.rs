@@ -38,7 +38,8 @@ fn change_record(changes: &mut Changes, owner: &Owner, old: Option<&Record>, new
     match old {
         Some(old) if old == new => {}
         Some(old) => {
-            let is_only_renewed = *new == Record { renewed_at: new.renewed_at, ..old.clone() };
+            let is_only_renewed =
+                *new == Record { renewed_at: new.renewed_at, accepted_from: new.accepted_from, ..old.clone() };
             changes.outdates_copies |= !is_only_renewed;
             changes.set(Table::Records, field, cache::encode(new));
         }

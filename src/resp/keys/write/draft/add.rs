@@ -30,7 +30,6 @@ impl Draft<'_> {
         } else if !self.keys[index].is_current {
             self.redefine(index, &Options::default())?;
         }
-        self.renew(index)?;
         let outcome = add(self);
         let is_guess = self.keys[index].question.newest;
         if outcome.is_err() && if_new.is_some() && !is_guess {
@@ -78,6 +77,7 @@ impl Draft<'_> {
             return Err(Error::Invalid("invalid value"));
         }
 
+        self.renew(index)?;
         let key = &mut self.keys[index];
         key.written.insert(sample.time, sample.value);
         if let Some((record, newest)) = key.record.as_mut().zip(newest) {
@@ -106,8 +106,11 @@ impl Draft<'_> {
     }
 
     fn renew(&mut self, index: usize) -> Result<(), Error> {
-        if self.record(index)?.needs_renewal(self.now) {
-            self.record_mut(index)?.renewed_at = self.now;
+        let (now, max_age) = (self.now, self.keys[index].max_age);
+        if self.record(index)?.needs_renewal(now) {
+            let record = self.record_mut(index)?;
+            record.renewed_at = now;
+            record.accepted_from = now - max_age;
         }
         Ok(())
     }

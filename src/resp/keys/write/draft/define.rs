@@ -115,10 +115,11 @@ impl Draft<'_> {
         }
     }
 
-    fn replace_record(&mut self, index: usize, record: Record) {
+    fn replace_record(&mut self, index: usize, mut record: Record) {
         let key = &mut self.keys[index];
         key.max_age = self.naming.max_age(&record);
         key.is_current = true;
+        record.accepted_from = record.accepted_from.min(self.now - key.max_age);
         key.record = Some(Cow::Owned(record));
     }
 }
