@@ -4,6 +4,7 @@
 //! changes them. They share that lease's hash tag, so that one script can check it and make all of a round's changes.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -47,6 +48,8 @@ pub struct Changes {
     pub outdates_copies: bool,
     /// About how much more memory Redis will need.
     added_bytes: usize,
+    /// See [`Records::take_epoch`].
+    epoch: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -85,6 +88,10 @@ impl Changes {
         Self { outdates_copies: true, ..Self::default() }
     }
 
+    pub fn with_epoch(epoch: u64) -> Self {
+        Self { epoch: Some(epoch), ..Self::default() }
+    }
+
     /// Like [`Self::set`], for the record of a new key, which needs room in Redis.
     pub fn add_record(&mut self, field: String, json: Vec<u8>) {
         self.added_bytes += 2 * json.len();
@@ -104,7 +111,7 @@ impl Changes {
 impl<'a> Records<'a> {
     /// It changes whenever copies of records become outdated. While it is `None`, no copy can be trusted.
     pub async fn version(self) -> Result<Option<String>, StoreError> {
-        let key = self.version_key();
+        let key = self.key("version");
         let stored: Option<String> = self.node().call(&key, &Cmd::get(&key)).await?;
         // A server that has replaced another may lack its latest records.
         Ok(stored.map(|version| format!("{version} {}", self.0.id)))
@@ -112,8 +119,14 @@ impl<'a> Records<'a> {
 
     /// Changes the version, if there is one. That also makes daemons read the store's policy before their next round.
     pub async fn outdate_copies(self) -> Result<(), StoreError> {
-        let key = self.version_key();
+        let key = self.key("version");
         self.node().call(&key, cmd("SET").arg((&key, new_version(), "XX", "KEEPTTL"))).await
+    }
+
+    /// Removes the number that says which newest samples can be trusted. The lease's holder puts it back with its changes.
+    pub async fn take_epoch(self) -> Result<Option<u64>, StoreError> {
+        let key = self.key("epoch");
+        self.node().call(&key, &Cmd::get_del(&key)).await
     }
 
     /// The value of each of `fields`.
@@ -163,38 +176,38 @@ impl<'a> Records<'a> {
 
     /// Fails, and changes nothing, if `lease` has run out.
     pub async fn change(self, lease: &Lease<'_>, changes: Changes) -> Result<(), StoreError> {
-        let Changes { entries, outdates_copies, added_bytes } = changes;
-        if entries.is_empty() {
+        let Changes { entries, outdates_copies, added_bytes, epoch } = changes;
+        if entries.is_empty() && epoch.is_none() {
             return Ok(());
         }
         let store = &self.0.store;
         let purpose = if added_bytes > 0 { Purpose::Intake } else { Purpose::Reclaim };
         let _room = store.client().memory.reserve(self.node(), added_bytes, purpose).await?;
         let mut script = CHANGE.key(&lease.key);
-        script.key(self.version_key()).arg(&lease.token).arg(expiry(&store.policy()));
-        script.arg(new_version()).arg(outdates_copies);
+        script.key(self.key("version")).key(self.key("epoch")).arg(&lease.token).arg(expiry(&store.policy()));
+        script.arg(new_version()).arg(outdates_copies).arg(epoch.map(|epoch| epoch.to_string()).unwrap_or_default());
         for (&(table, page), of_page) in &entries {
             script.key(self.page_key(table, page)).arg(of_page.len());
             for (field, value) in of_page {
                 script.arg(field).arg(value.as_slice());
             }
         }
-        self.node().script::<()>(&self.version_key(), &script).await?;
+        self.node().script::<()>(&self.key("version"), &script).await?;
         self.node().wait_for_replicas().await
     }
 
     /// A pattern for the keys of all pages of records, to name in an error.
     pub fn all_pages(self) -> String {
-        self.0.keys.of_shard(Shard::FIRST, "rts", "records:*")
+        self.key("records:*")
     }
 
     fn page_key(self, table: Table, page: usize) -> String {
         let name = if table == Table::Records { "records" } else { "newest" };
-        self.0.keys.of_shard(Shard::FIRST, "rts", format_args!("{name}:{page}"))
+        self.key(format_args!("{name}:{page}"))
     }
 
-    fn version_key(self) -> String {
-        self.0.keys.of_shard(Shard::FIRST, "rts", "version")
+    fn key(self, name: impl Display) -> String {
+        self.0.keys.of_shard(Shard::FIRST, "rts", name)
     }
 
     fn node(self) -> NodeHandle<'a> {

@@ -30,7 +30,9 @@ export async function withEvents(answer, signal) {
       page = await events({ cursor: page.next, limit: MAX_EVENTS }, signal);
       marked.push(...page.events.filter(isWorthMarking));
     }
-    const cut = page.next ? [`Only the first ${marked.length} events are marked. Shorten the range to see others.`] : [];
+    const cut = page.next
+      ? [`Only the first ${marked.length} events are marked. Shorten the range to see others.`]
+      : [];
     return { ...answer, events: marked, infos: [...answer.infos, ...cut] };
   } catch (error) {
     if (signal.aborted) throw error;

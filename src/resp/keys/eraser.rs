@@ -12,7 +12,7 @@ use crate::config::SelectorText;
 use crate::ingest::SeriesSample;
 use crate::jobs;
 use crate::model::time::{self, MILLISECOND, SECOND};
-use crate::model::{SAMPLE_FIELD, Series};
+use crate::model::{Refusal, SAMPLE_FIELD, Series};
 use crate::query::Column;
 use crate::storage::{Deletion, Lease};
 use crate::timeseries::{self, Error, Record, Rule, Sample};
@@ -87,7 +87,8 @@ impl Eraser<'_> {
         }
         check_whole(&self.reading.warnings)?;
         self.erase_keys(&[destination], &(first.min(open).max(0)..=last.max(0))).await?;
-        self.write(&windows, |time| destination.series_at(time)).await
+        // A window that is refused has been counted, and must not keep the source from being written again.
+        self.write(&windows, |time| destination.series_at(time)).await.map(drop)
     }
 
     pub async fn move_samples(&self, record: &Record) -> Result<(), Error> {
@@ -99,7 +100,9 @@ impl Eraser<'_> {
             let of_day = samples.read(&day).await?;
             let Some((first, last)) = of_day.first().zip(of_day.last()) else { continue };
             moved = Some(moved.map_or(first.time, |moved| *moved.start())..=last.time);
-            self.write(&of_day, |_| record.series.as_ref()).await?;
+            if let Some(refusal) = self.write(&of_day, |_| record.series.as_ref()).await?.first() {
+                return Err(Error::refused(&refusal.cause));
+            }
         }
         check_whole(&self.reading.warnings)?;
         // Older rollups stay where they are, as does a newer sample that was still on its way to a former series.
@@ -109,14 +112,17 @@ impl Eraser<'_> {
         self.erase(&former, &record.shared.iter().collect(), &moved).await.map(drop)
     }
 
-    async fn write<'s>(&self, samples: &[Sample], series_at: impl Fn(i64) -> Option<&'s Series>) -> Result<(), Error> {
+    async fn write<'s>(
+        &self,
+        samples: &[Sample],
+        series_at: impl Fn(i64) -> Option<&'s Series>,
+    ) -> Result<Vec<Refusal>, Error> {
         let placed =
             |&Sample { time, value }| Some(SeriesSample { series: series_at(time)?, time: time * MILLISECOND, value });
         let samples = Vec::from_iter(samples.iter().filter_map(placed));
         let origin = self.owner.origin(self.keys.naming().has_old(&samples));
         let written = self.keys.ingest.write_samples(&samples, &origin, false).await;
-        let refusals = written.map_err(|abort| Error::unavailable(abort.cause))?;
-        refusals.first().map_or(Ok(()), |refusal| Err(Error::refused(&refusal.cause)))
+        written.map_err(|abort| Error::unavailable(abort.cause))
     }
 
     /// Deletes the series' points within `times` from Redis, the rollups and the archive.

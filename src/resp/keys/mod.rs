@@ -42,7 +42,7 @@ pub struct KeyStore {
     jobs: mpsc::UnboundedSender<write::Job>,
     waiting_jobs: Mutex<mpsc::UnboundedReceiver<write::Job>>,
     /// A delete takes a thread, so those of one daemon wait here and not for the lease.
-    erasing: Mutex<()>,
+    erasing: Arc<Mutex<()>>,
 }
 
 impl KeyStore {
@@ -57,7 +57,7 @@ impl KeyStore {
             cache: Cache::default(),
             jobs,
             waiting_jobs: Mutex::new(waiting_jobs),
-            erasing: Mutex::default(),
+            erasing: Arc::default(),
         }
     }
 

@@ -87,14 +87,15 @@ impl KeyStore {
         }
     }
 
-    /// Does the pending work of these keys, or waits while another daemon does.
+    /// Does the pending work of these keys, or waits while another daemon does. Once begun, it goes on without its caller.
     pub(super) async fn finish_pending(self: &Arc<Self>, owner: &Owner, names: Vec<String>) -> Result<Erased, Error> {
         if names.is_empty() {
             return Ok(Erased::All);
         }
-        let _turn = self.erasing.lock().await;
+        let turn = self.erasing.clone().lock_owned().await;
         let (keys, owner) = (self.clone(), owner.clone());
         let work = async move || {
+            let _turn = turn;
             let connection = keys.connector.connect().await?;
             let lease = Lease::wait_for(&connection, Work::Samples).await?;
             let names = Vec::from_iter(names.iter().map(String::as_str));

@@ -48,6 +48,7 @@ pub enum Kind<'a> {
     OtlpOwners,
     /// A page of the records of RedisTimeSeries keys, or of their newest samples.
     RecordsPage,
+    /// The version of those records, or the epoch of those samples.
     RecordsVersion,
     /// A cached query reply, or a claim to be computing one.
     Cached,
@@ -141,7 +142,7 @@ impl<'a> Kind<'a> {
             ["active", "0", _, _, name] if name.starts_with('m') => Self::ActiveCounts,
             ["otlp", number, _] => if_shard(number, Self::OtlpOwners)?,
             ["rts", "0", "records" | "newest", _] => Self::RecordsPage,
-            ["rts", "0", "version"] => Self::RecordsVersion,
+            ["rts", "0", "version" | "epoch"] => Self::RecordsVersion,
             ["cache", number, "sizes"] => if_shard(number, Self::CacheSizes)?,
             ["cache", number, _] | ["cache", number, _, "claim"] => if_shard(number, Self::Cached)?,
             ["code", _] => Self::Code,

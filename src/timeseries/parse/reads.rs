@@ -36,6 +36,8 @@ struct Takes {
 /// The options of all the commands that read samples, as they were given.
 struct Given<'a> {
     range: Range,
+    /// The words for the ends of the range.
+    ends: [&'a [u8]; 2],
     alignment: Option<&'a [u8]>,
     row_time: Option<&'a [u8]>,
     has_empty: bool,
@@ -64,15 +66,13 @@ pub fn query_index(words: Words<'_>) -> Result<Command<'_>, Error> {
 
 pub fn range(mut words: Words<'_>, is_reverse: bool) -> Result<Command<'_>, Error> {
     let key = name(next(&mut words));
-    let range = Range { is_reverse, ..Range::of(time_range(&mut words)?) };
-    let given = Given::read(words, range, Takes { range: true, selection: false })?;
+    let given = Given::read(words, is_reverse, Takes { range: true, selection: false })?;
     Ok(Read::Range { key, range: given.range }.into())
 }
 
-pub fn multi_range(mut words: Words<'_>, is_reverse: bool) -> Result<Command<'_>, Error> {
-    let range = Range { is_reverse, ..Range::of(time_range(&mut words)?) };
+pub fn multi_range(words: Words<'_>, is_reverse: bool) -> Result<Command<'_>, Error> {
     let Given { range, labels, filter, group_by, .. } =
-        Given::read(words, range, Takes { range: true, selection: true })?;
+        Given::read(words, is_reverse, Takes { range: true, selection: true })?;
     let filter = filter.ok_or(Error::Invalid("missing FILTER argument"))?;
     if group_by.is_some() && range.aggregation.as_ref().is_some_and(|aggregation| aggregation.aggregators.len() > 1) {
         return Err(Error::Invalid("GROUPBY is not allowed when multiple aggregators are specified"));
@@ -81,16 +81,18 @@ pub fn multi_range(mut words: Words<'_>, is_reverse: bool) -> Result<Command<'_>
 }
 
 pub fn multi_get(words: Words<'_>) -> Result<Command<'_>, Error> {
-    let Given { range, labels, filter, .. } =
-        Given::read(words, Range::of(0..=0), Takes { range: false, selection: true })?;
+    let Given { range, labels, filter, .. } = Given::read(words, false, Takes { range: false, selection: true })?;
     let filter = filter.ok_or(Error::Arity("ts.mget"))?;
     Ok(Read::MultiGet { selection: Selection { filter, labels }, latest: range.latest }.into())
 }
 
 impl<'a> Given<'a> {
-    fn read(mut words: Words<'a>, range: Range, takes: Takes) -> Result<Self, Error> {
+    fn read(mut words: Words<'a>, is_reverse: bool, takes: Takes) -> Result<Self, Error> {
+        let mut ahead = words.clone();
+        let times = if takes.range { time_range(&mut words)? } else { 0..=LAST_TIME };
         let mut given = Self {
-            range,
+            range: Range { is_reverse, ..Range::of(times) },
+            ends: [next(&mut ahead), next(&mut ahead)],
             alignment: None,
             row_time: None,
             has_empty: false,
@@ -160,10 +162,10 @@ impl<'a> Given<'a> {
         aggregation.has_empty = self.has_empty;
         if let Some(word) = self.alignment {
             aggregation.alignment = match Keyword::new(word).as_str() {
-                "START" | "-" if from == 0 => {
+                "START" | "-" if self.ends[0] == b"-" => {
                     return Err(Error::Invalid("start alignment can only be used with explicit start timestamp"));
                 }
-                "END" | "+" if to == LAST_TIME => {
+                "END" | "+" if self.ends[1] == b"+" => {
                     return Err(Error::Invalid("end alignment can only be used with explicit end timestamp"));
                 }
                 "START" | "-" => from,

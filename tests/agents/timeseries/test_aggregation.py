@@ -97,6 +97,10 @@ class Alignment(WindowTest):
         for word in ["start", "-"]:
             self.assert_windows(key, "sum", [(300, 14), (1300, 16), (2300, 32)], (300, 2600), align=word)
 
+    def test_align_to_a_start_of_zero(self) -> None:
+        key = self.create(samples=self.SAMPLES)
+        self.assert_windows(key, "sum", [(0, 7), (1000, 24), (2000, 32)], (-BASE, 2600), align="start")
+
     def test_align_to_the_end_of_the_range(self) -> None:
         key = self.create(samples=self.SAMPLES)
         for word in ["end", "+"]:

@@ -30,6 +30,19 @@ fn deletes_reach_http_and_rollups_and_spare_an_agents_series_with_more_labels() 
 }
 
 #[test]
+fn deletes_spare_a_series_that_an_agent_wrote_first() {
+    let (_store, daemon, mut client) = start(&[]);
+    let time = past_hour();
+    daemon.write(format!("temp,room=hall value=100 {}", time * MILLISECOND));
+    client.call(format!("TS.ADD temp {} 1 LABELS room hall", time + 1));
+
+    client.refused("TS.DEL temp - +", "ERR TSDB: the samples stay");
+    client.refused("DEL temp", "ERR TSDB: the samples stay");
+    assert_eq!(values_over_http(&daemon, "metric=temp"), [100.0, 1.0]);
+    assert_eq!(client.keys("*"), ["temp,room=hall"]);
+}
+
+#[test]
 fn each_delete_leaves_an_audit_event() {
     let (_store, daemon, mut client) = start(&[]);
     let time = past_hour();

@@ -5,7 +5,7 @@ use tempfile::TempDir;
 
 use super::client::error_of;
 use super::{Client, DAY, NO_KEY, days_ago, over_http, past_hour, serve, start};
-use crate::rig::{Store, eventually};
+use crate::rig::{MILLISECOND, Store, eventually};
 
 #[test]
 fn without_redis_only_samples_that_replace_others_are_spooled() {
@@ -47,6 +47,19 @@ fn an_increment_refused_while_redis_is_frozen_does_not_count_later() {
     store.thaw();
     eventually("an increment to be taken", || client.ask("TS.INCRBY hits 1").is_i64());
     assert_eq!(client.newest("hits").1, 2.0);
+}
+
+#[test]
+fn a_counter_goes_on_from_its_series_when_a_daemon_died_before_noting_the_newest_sample() {
+    let (store, daemon, mut client) = start(&[]);
+    let time = past_hour();
+    client.call(format!("TS.INCRBY hits 5 TIMESTAMP {time}"));
+    // Such a daemon leaves a sample that the note lacks, and no epoch.
+    daemon.write(format!("hits value=7 {}", (time + 1) * MILLISECOND));
+    store.delete("ts:*rts*:epoch");
+
+    client.call(format!("TS.INCRBY hits 1 TIMESTAMP {}", time + 2));
+    assert_eq!(client.range("hits"), [(time, 5.0), (time + 1, 7.0), (time + 2, 8.0)]);
 }
 
 #[test]

@@ -165,6 +165,10 @@ impl Reader<'_> {
         let found = self.find_one(&name, Needs::Samples { from: *times.start(), latest: false }).await?;
         let key = found.keys.first().filter(|key| key.is_own).ok_or(Error::ReadOnly)?;
         let samples = found.samples(key)?;
+        let shared = key.record.as_ref().map_or(&[][..], |record| &record.shared);
+        if samples.columns.iter().any(|column| shared.contains(&column.found.series)) {
+            return Err(Error::SharedSeries);
+        }
         let retained = rows::retained_times(&samples, key.record.as_ref()).await?;
         let shown = totals(&samples, &overlap(&times, &retained)).await?;
         // Before these times there may be rollups, or samples that only HTTP shows.

@@ -11,22 +11,32 @@ use crate::resp::keys::owner::Owner;
 use crate::storage::records::{Changes, Table};
 use crate::timeseries::Record;
 
-/// `refused_keys` are the indexes of the keys of which some samples were not stored.
-pub fn changes_of(draft: &Draft, refused_keys: &BTreeSet<usize>, owner: &Owner) -> Changes {
+pub fn records_of(draft: &Draft, owner: &Owner) -> Changes {
     let mut changes = Changes::default();
-    for (index, (key, stored)) in draft.keys.iter().zip(&draft.stored.keys).enumerate() {
-        let Some(record) = &key.record else { continue };
-        if let Cow::Owned(new) = record {
-            change_record(&mut changes, owner, stored.entry.as_ref().map(|entry| &entry.record), new);
+    for (key, stored) in draft.keys.iter().zip(&draft.stored.keys) {
+        let Some(Cow::Owned(new)) = &key.record else { continue };
+        change_record(&mut changes, owner, stored.entry.as_ref().map(|entry| &entry.record), new);
+        // Its samples are written without notes from now on.
+        if new.is_plain() && stored.has_note {
+            changes.remove(Table::Newest, owner.field(&new.name));
         }
-        // Without a note, the next round reads the newest sample from the store.
-        let can_have_note = !record.is_plain() && !refused_keys.contains(&index);
+    }
+    changes
+}
+
+/// `refused_keys` are the indexes of the keys of which some samples were not stored.
+pub fn notes_of(draft: &Draft, refused_keys: &BTreeSet<usize>, owner: &Owner, epoch: u64) -> Changes {
+    let mut changes = Changes::with_epoch(epoch);
+    for (index, (key, stored)) in draft.keys.iter().zip(&draft.stored.keys).enumerate() {
+        let field = || owner.field(&stored.name);
+        let can_have_note =
+            key.record.as_ref().is_some_and(|record| !record.is_plain()) && !refused_keys.contains(&index);
         match draft.newest(index) {
             Newest::Known(Some(sample)) if can_have_note => {
-                changes.set(Table::Newest, owner.field(&stored.name), Note { sample, written_at: draft.now }.encode());
+                changes.set(Table::Newest, field(), Note { sample, written_at: draft.now, epoch }.encode());
             }
-            Newest::Unknown if can_have_note && key.written.is_empty() && stored.unchecked.is_some() => {}
-            _ if stored.has_note => changes.remove(Table::Newest, owner.field(&stored.name)),
+            // Without a note, the next round reads the newest sample from the store.
+            _ if stored.has_note && !key.written.is_empty() => changes.remove(Table::Newest, field()),
             _ => {}
         }
     }

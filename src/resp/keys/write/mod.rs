@@ -14,8 +14,10 @@ mod stored;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use super::KeyStore;
 use super::owner::Owner;
@@ -28,6 +30,8 @@ use crate::timeseries::{Action, Change, Error};
 pub const MAX_CHANGES: usize = 10_000;
 /// How often a job is tried again, after it has helped a delete of one of its keys to end.
 const MAX_ATTEMPTS: usize = 8;
+/// A client that waits much longer sends its command again, and an increment would then count twice.
+const MAX_PENDING_WAIT: Duration = Duration::from_secs(3);
 
 pub type Outcome = Result<Done, Error>;
 
@@ -68,7 +72,9 @@ impl KeyStore {
             let Ok(Answer { outcomes, pending }) = answered.await else {
                 return self.fail_all(&changes, &Error::unavailable(Unavailable::stopping()));
             };
-            let finished = self.finish_pending(owner, pending).await;
+            let unfinished = |_| Error::unavailable("the key's samples are still being deleted or moved");
+            let finished =
+                timeout(MAX_PENDING_WAIT, self.finish_pending(owner, pending)).await.map_err(unfinished).flatten();
             match (outcomes, finished) {
                 // The changes are stored, and whoever next meets the key finishes what is left.
                 (Some(outcomes), _) => return outcomes,

@@ -8,17 +8,20 @@ use crate::timeseries::{Record, Sample};
 pub struct Note {
     pub sample: Sample,
     pub written_at: i64,
+    /// Only a note of the present epoch is sure to have the newest sample.
+    pub epoch: u64,
 }
 
 impl Note {
     pub fn encode(self) -> Vec<u8> {
-        [self.sample.time.to_le_bytes(), self.sample.value.to_le_bytes(), self.written_at.to_le_bytes()].concat()
+        let Self { sample, written_at, epoch } = self;
+        [sample.time.to_le_bytes(), sample.value.to_le_bytes(), written_at.to_le_bytes(), epoch.to_le_bytes()].concat()
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let (&[time, value, written_at], []) = bytes.as_chunks() else { return None };
+        let (&[time, value, written_at, epoch], []) = bytes.as_chunks() else { return None };
         let sample = Sample { time: i64::from_le_bytes(time), value: f64::from_le_bytes(value) };
-        Some(Self { sample, written_at: i64::from_le_bytes(written_at) })
+        Some(Self { sample, written_at: i64::from_le_bytes(written_at), epoch: u64::from_le_bytes(epoch) })
     }
 
     /// False if the key's samples are written without notes, or `tidegate delete` has removed this one.

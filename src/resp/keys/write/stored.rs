@@ -78,20 +78,15 @@ impl StoredKeys {
         Ok(all)
     }
 
-    /// A note from before `trusted_from` is checked against the key's series, when its sample is needed.
-    pub async fn read_notes(
-        &mut self,
-        records: Records<'_>,
-        owner: &Owner,
-        trusted_from: i64,
-    ) -> Result<(), StoreError> {
+    /// A note of another `epoch` is checked against the key's series, when its sample is needed.
+    pub async fn read_notes(&mut self, records: Records<'_>, owner: &Owner, epoch: u64) -> Result<(), StoreError> {
         let policy = records.0.store.policy();
         let fields = Vec::from_iter(self.keys.iter().map(|key| owner.field(&key.name)));
         for (key, stored) in self.keys.iter_mut().zip(records.read(Table::Newest, &fields).await?) {
             key.has_note = stored.is_some();
             let holds = |note: &Note| key.entry.as_ref().is_some_and(|entry| note.holds_for(&entry.record, &policy));
             match stored.as_deref().and_then(Note::decode).filter(holds) {
-                Some(note) if note.written_at >= trusted_from => key.newest = Newest::Known(Some(note.sample)),
+                Some(note) if note.epoch == epoch => key.newest = Newest::Known(Some(note.sample)),
                 note => key.unchecked = note.map(|note| note.sample),
             }
         }

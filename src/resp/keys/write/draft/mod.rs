@@ -9,8 +9,8 @@ mod define;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::due::DueWindows;
-use super::stored::{Newest, Question, StoredKeys};
+use super::due::{self, DueWindows};
+use super::stored::{Newest, Question, StoredKey, StoredKeys};
 use super::{Done, Outcome};
 use crate::resp::keys::naming::Naming;
 use crate::resp::keys::owner::Owner;
@@ -21,7 +21,7 @@ pub struct Draft<'a> {
     pub keys: Vec<KeyDraft<'a>>,
     pub stored: &'a StoredKeys,
     owner: &'a Owner,
-    naming: &'a Naming,
+    pub naming: &'a Naming,
     pub now: i64,
 }
 
@@ -39,15 +39,7 @@ pub struct KeyDraft<'a> {
 
 impl<'a> Draft<'a> {
     pub fn new(stored: &'a StoredKeys, owner: &'a Owner, naming: &'a Naming, now: i64) -> Self {
-        let keys = stored.keys.iter().map(|key| KeyDraft {
-            record: key.entry.as_ref().map(|entry| Cow::Borrowed(&entry.record)),
-            max_age: key.entry.as_ref().map_or(0, |entry| entry.max_age),
-            is_current: key.entry.as_ref().is_some_and(|entry| entry.is_current),
-            written: BTreeMap::new(),
-            due: BTreeMap::new(),
-            question: Question::default(),
-        });
-        Self { keys: keys.collect(), stored, owner, naming, now }
+        Self { keys: stored.keys.iter().map(KeyDraft::new).collect(), stored, owner, naming, now }
     }
 
     /// The keys that `changes` touch, and whose samples must first be deleted or moved.
@@ -120,6 +112,28 @@ impl<'a> Draft<'a> {
 
     fn record_mut(&mut self, index: usize) -> Result<&mut Record, Error> {
         self.keys[index].record.as_mut().map(Cow::to_mut).ok_or(Error::NoKey)
+    }
+}
+
+impl<'a> KeyDraft<'a> {
+    fn new(stored: &'a StoredKey) -> Self {
+        let entry = stored.entry.as_ref();
+        let mut record = entry.map(|entry| Cow::Borrowed(&entry.record));
+        let mut due = BTreeMap::new();
+        // A round that died may have stored a sample, but not the windows that it closed.
+        if let (Some(record), Some(noted), Newest::Known(Some(newest))) = (&mut record, stored.unchecked, stored.newest)
+            && newest.time > noted.time
+        {
+            due::note_sample(&mut due, record, newest.time, noted.time);
+        }
+        Self {
+            record,
+            max_age: entry.map_or(0, |entry| entry.max_age),
+            is_current: entry.is_some_and(|entry| entry.is_current),
+            written: BTreeMap::new(),
+            due,
+            question: Question::default(),
+        }
     }
 }
 
