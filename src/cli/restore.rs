@@ -41,8 +41,9 @@ impl Display for RestoreReport {
         let files = counted(self.files, "file", "files");
         let points = counted(self.points, "point", "points");
         let events = counted(self.events, "event", "events");
+        let keys = counted(self.keys, "RedisTimeSeries key", "RedisTimeSeries keys");
         writeln!(out, "restored the backup of {}: {files}, {}", self.backup_time, size(self.bytes))?;
-        writeln!(out, "wrote {points} to Redis, and {events} that it lacked")?;
+        writeln!(out, "wrote {points} to Redis, and added {events} and {keys}")?;
         self.warnings.iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))
     }
 }

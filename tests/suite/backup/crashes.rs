@@ -108,7 +108,7 @@ fn a_restore_may_be_killed_at_any_step() {
     let is_step = |words: &[String]| {
         let is_about_data = words.iter().any(|word| word.contains(":seg:") || word.contains(":sealed:"));
         let is_commit = words[0].starts_with("EVAL") && is_about_data && words.len() > 6;
-        is_commit || words.last().is_some_and(|word| word == "renew")
+        is_commit || words.iter().any(|word| word == "renew")
     };
     for steps in 0.. {
         let layout = ["open", "packed"][steps % 2];
