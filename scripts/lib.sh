@@ -97,14 +97,3 @@ finish_background() {
     background=()
     [[ -z $failed ]] || die "failed in the background:$failed"
 }
-
-# beside_tests NAME COMMAND...: runs it at the lowest priority and with $target/NAME as its target folder, so that it
-# neither holds cargo's lock nor replaces the binary under test. That folder starts with the tests' dependencies.
-beside_tests() {
-    local own=$target/$1
-    if [[ ! -d $own/debug ]]; then
-        mkdir -p "$own/debug"
-        cp -Rp "$target"/debug/{.fingerprint,build,deps} "$own/debug"
-    fi
-    CARGO_TARGET_DIR=$own CARGO_INCREMENTAL=0 nice -n 19 "${@:2}"
-}
