@@ -60,6 +60,7 @@ pub use writer::{Failure, Writer, Written};
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
@@ -70,6 +71,9 @@ use crate::telemetry::Metrics;
 
 /// How to leave the open layout, for the messages that advise it.
 pub const SWITCH_TO_PACKED: &str = "stop the daemons, set storage.layout = \"packed\", and run `tidegate migrate`";
+
+/// Longer than the pauses of most dashboards and alert rules, so that their pages stay.
+const PAGE_TRIM_INTERVAL: Duration = Duration::from_secs(90);
 
 /// What readers and writers are made from. Making it connects to nothing.
 #[derive(Clone)]
@@ -149,6 +153,14 @@ impl Store {
     pub fn poll_health(&self) -> Health {
         self.0.in_use.notify_one();
         self.0.health.lock().clone()
+    }
+
+    /// Never returns. Without it, the cache would fill up with the pages of segments that have been merged away.
+    pub async fn keep_trimming_pages(self) {
+        loop {
+            tokio::time::sleep(PAGE_TRIM_INTERVAL).await;
+            self.0.pages.drop_unused();
+        }
     }
 
     /// The store's policy as it was last read. Each new connection reads it, and so does [`Store::watch`].

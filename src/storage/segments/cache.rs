@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
@@ -13,6 +14,19 @@ type PageKey = (u64, u64);
 struct Cached {
     page: Arc<dyn Any + Send + Sync>,
     bytes: usize,
+    /// Whether it has been asked for since the last [`PageCache::drop_unused`].
+    is_used: Arc<AtomicBool>,
+}
+
+impl Cached {
+    fn new(page: Arc<dyn Any + Send + Sync>, bytes: usize) -> Self {
+        Self { page, bytes, is_used: Arc::new(AtomicBool::new(true)) }
+    }
+
+    fn use_page<T: Any + Send + Sync>(self) -> Option<Arc<T>> {
+        self.is_used.store(true, Ordering::Relaxed);
+        self.page.downcast().ok()
+    }
 }
 
 #[derive(Clone)]
@@ -50,7 +64,7 @@ impl PageCache {
 
     #[inline]
     pub fn get<T: Any + Send + Sync>(&self, segment: u64, offset: u64) -> Option<Arc<T>> {
-        self.0.get(&(segment, offset))?.page.downcast().ok()
+        self.0.get(&(segment, offset))?.use_page()
     }
 
     /// All who ask for a missing page at the same time wait for one `load`, which returns the page and its weight.
@@ -62,14 +76,37 @@ impl PageCache {
         offset: u64,
         load: impl Future<Output = Result<(T, usize), E>>,
     ) -> Result<Option<Arc<T>>, E> {
-        let load = async { load.await.map(|(page, bytes)| Cached { page: Arc::new(page), bytes }) };
+        let load = async { load.await.map(|(page, bytes)| Cached::new(Arc::new(page), bytes)) };
         let cached = self.0.get_or_insert_async(&(segment, offset), load).await?;
-        Ok(cached.page.downcast().ok())
+        Ok(cached.use_page())
     }
 
     pub(super) fn insert<T: Any + Send + Sync>(&self, segment: u64, offset: u64, page: T, bytes: usize) -> Arc<T> {
         let page = Arc::new(page);
-        self.0.insert((segment, offset), Cached { page: page.clone(), bytes });
+        self.0.insert((segment, offset), Cached::new(page.clone(), bytes));
         page
+    }
+
+    /// Drops the pages that nobody has asked for since the last call.
+    pub fn drop_unused(&self) {
+        self.0.retain(|_, cached| cached.is_used.swap(false, Ordering::Relaxed));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_pages_that_are_still_asked_for_stay() {
+        let cache = PageCache::for_queries();
+        cache.insert(1, 0, "busy", 4);
+        cache.insert(2, 0, "idle", 4);
+        cache.drop_unused();
+        assert!(cache.get::<&str>(1, 0).is_some());
+
+        cache.drop_unused();
+        assert_eq!(cache.get(1, 0), Some(Arc::new("busy")));
+        assert_eq!(cache.get::<&str>(2, 0), None);
     }
 }
