@@ -171,7 +171,7 @@ fn a_resend_under_way_notices_that_another_daemon_has_begun_to_write() {
 }
 
 #[test]
-fn eventually_slowart_only_the_shards_in_the_spool_wait_for_a_dead_primary() {
+fn after_a_restart_only_the_shards_in_the_spool_wait_for_a_dead_primary() {
     let mut store = Store::cluster(0, &["--cluster-require-full-coverage", "no"]);
     let spool = TempDir::new().unwrap();
     let settings = [("spool.dir", spool.path().to_str().unwrap())];

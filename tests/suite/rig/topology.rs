@@ -85,7 +85,11 @@ pub fn node_id(node: &Redis) -> String {
 /// Waits until every Cluster node among `servers` serves requests.
 pub fn wait_until_whole(servers: &[Redis]) {
     for node in servers.iter().filter(|server| server.info("cluster_enabled") == "1") {
-        eventually("the Cluster to be up", || node.call::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok"));
+        eventually("the Cluster to be up", || {
+            let info = node.call::<String>(&["CLUSTER", "INFO"]);
+            // A node that does not require full coverage is `ok` before it has met the others.
+            info.contains("cluster_state:ok") && info.contains(&format!("cluster_slots_assigned:{SLOTS}"))
+        });
     }
 }
 
