@@ -57,7 +57,10 @@ fn a_move_may_be_killed_after_any_change_to_s3() {
             let swallowed = gateway.swallowed_replies();
             store.delete("ts:lease:*");
             let mut run = Process::spawn(store.command(&through(&server, &gateway)).arg("archive"));
-            eventually("a fatal step or the end", || gateway.swallowed_replies() > swallowed || run.status().is_some());
+            // SeaweedFS can take longer over one write than the usual wait.
+            eventually_slow("a fatal step or the end", || {
+                gateway.swallowed_replies() > swallowed || run.status().is_some()
+            });
             if run.status().is_some_and(|status| status.success()) {
                 break;
             }

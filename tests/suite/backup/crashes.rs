@@ -13,7 +13,9 @@ use super::{Folder, attempt, back_up, data_files, restore};
 use crate::archive::gateway::{Action, Gateway};
 use crate::archive::history::{LONG_RETENTION, grow_old};
 use crate::archive::seaweed::Seaweed;
-use crate::rig::{HOUR, Point, Process, Proxy, Settings, Signal, Store, assert_mentions, days_ago, eventually, run};
+use crate::rig::{
+    HOUR, Point, Process, Proxy, Settings, Signal, Store, assert_mentions, days_ago, eventually_slow, run,
+};
 
 /// A store with a day in its archive and one in Redis, and that archive.
 fn store_with_archive(layout: &str) -> (Store, Folder) {
@@ -146,7 +148,10 @@ fn a_backup_may_be_killed_after_any_change_to_s3_and_resumes() {
         let swallowed = gateway.swallowed_replies();
         store.delete("ts:lease:*");
         let mut run = Process::spawn(store.command(&settings).args(["backup", "--json"]).arg(place));
-        eventually("a fatal step or the end", || gateway.swallowed_replies() > swallowed || run.status().is_some());
+        // SeaweedFS can take longer over one write than the usual wait.
+        eventually_slow("a fatal step or the end", || {
+            gateway.swallowed_replies() > swallowed || run.status().is_some()
+        });
         if run.status().is_some() {
             break serde_json::from_str(&run.stdout()).unwrap();
         }
