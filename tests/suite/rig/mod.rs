@@ -14,6 +14,7 @@ mod authority;
 mod daemon;
 mod http;
 mod metrics;
+mod midnight;
 mod points;
 mod process;
 pub mod protobuf;
@@ -65,6 +66,7 @@ pub fn start(settings: Settings) -> (Store, Daemon) {
 
 /// Nanoseconds since the epoch. Every time in the suite has this unit.
 pub fn now() -> i64 {
+    midnight::avoid();
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_nanos().try_into().unwrap()
 }
 

@@ -9,7 +9,7 @@ use redis::{Client, Connection, FromRedisValue, InfoDict, RedisResult};
 use tempfile::TempDir;
 
 use super::process::Process;
-use super::{SECOND, Signal, TIMEOUT, free_port, wait_for};
+use super::{SECOND, Signal, TIMEOUT, free_port, midnight, wait_for};
 
 /// The commands that the default user, and so the daemon, may not use.
 static DENIED: LazyLock<Option<String>> = LazyLock::new(|| env::var("SUITE_DENY").ok());
@@ -50,6 +50,7 @@ impl Redis {
     }
 
     fn start_in(dir: TempDir, arguments: &[&str]) -> Self {
+        midnight::avoid();
         let arguments: Vec<_> = arguments.iter().map(ToString::to_string).collect();
         // Another run of the suite can take a port between its choice and its use.
         for _ in 0..3 {
