@@ -123,12 +123,15 @@ impl Batch {
         Ok(batch)
     }
 
-    /// Shrinks the buffers if they are mostly empty, because [`Self::bytes`] does not count spare capacity.
+    /// Shrinks each buffer that is mostly empty, because [`Self::bytes`] does not count spare capacity.
     pub fn trim(&mut self) {
-        let capacity = self.rows.capacity() * size_of::<Row>() + self.series.capacity() + self.values.capacity();
-        if capacity > 2 * self.bytes() {
+        if self.rows.capacity() > 2 * self.rows.len() {
             self.rows.shrink_to_fit();
+        }
+        if self.series.capacity() > 2 * self.series.len() {
             self.series.shrink_to_fit();
+        }
+        if self.values.capacity() > 2 * self.values.len() {
             self.values.shrink_to_fit();
         }
     }
@@ -453,5 +456,18 @@ impl Drop for Draft<'_> {
     fn drop(&mut self) {
         self.batch.series.truncate(self.series_start);
         self.batch.values.truncate(self.values_start);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_buffer_does_not_keep_the_others_from_being_trimmed() {
+        let mut batch = Batch::for_input(40_000);
+        batch.values = vec![0; 40_000];
+        batch.trim();
+        assert_eq!([batch.rows.capacity(), batch.series.capacity(), batch.values.len()], [0, 0, 40_000]);
     }
 }
