@@ -21,6 +21,8 @@ const MAX_READING_AGE_WHILE_FULL: Duration = Duration::from_millis(100);
 /// A daemon writes at most one such share of the free room between two readings. So this many daemons together stay
 /// within the limit.
 const SHARES_OF_ROOM: u64 = 8;
+/// Enough for a few large commands and replies at once.
+const USUAL_BUFFER_BYTES: u64 = 4 << 20;
 
 /// What a write is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,7 +55,7 @@ impl Usage {
         let limit = setting.bytes(capacity)?;
         let margin = (capacity.unwrap_or(u64::MAX).saturating_sub(limit) / 2).min(limit / 8);
         let may_evict = info.get::<String>("maxmemory_policy").is_none_or(|policy| policy != "noeviction");
-        let evicts_near = positive("maxmemory").filter(|_| may_evict).map(|bytes| bytes / 20 * 19);
+        let evicts_near = positive("maxmemory").filter(|_| may_evict).map(|bytes| bytes - room_for_buffers(bytes));
         Some(Self { used: info.get("used_memory")?, limit, ceiling: limit + margin, evicts_near })
     }
 
@@ -68,6 +70,11 @@ impl Usage {
         let cause = format!("{address} has no room within storage.max_memory ({limit}): {advice}");
         StoreError::transient(TransientKind::Full, cause)
     }
+}
+
+/// Redis counts commands and replies in transit as used memory. A very small server can spare only a sixth for them.
+fn room_for_buffers(maxmemory: u64) -> u64 {
+    USUAL_BUFFER_BYTES.clamp(maxmemory / 20, maxmemory / 6)
 }
 
 pub struct MemoryBudgets {
@@ -246,10 +253,16 @@ mod tests {
 
     #[test]
     fn compressing_goes_on_in_a_full_redis_unless_it_would_cause_evictions() {
-        let admits = |policy: &str, bytes| {
-            let usage = usage(&format!("used_memory:900 maxmemory:1000 maxmemory_policy:{policy}"));
+        const MIB: u64 = 1 << 20;
+        let admits = |policy: &str, maxmemory: u64, bytes| {
+            let usage = usage(&format!("used_memory:{MIB} maxmemory:{maxmemory} maxmemory_policy:{policy}"));
             Ledger { usage, ..Ledger::default() }.admit(bytes, Purpose::Reclaim).is_ok()
         };
-        assert!(admits("noeviction", 500) && admits("volatile-lru", 50) && !admits("volatile-lru", 51));
+        for (maxmemory, highest_use) in [(1000 * MIB, 950 * MIB), (30 * MIB, 26 * MIB), (12 * MIB, 10 * MIB)] {
+            let room = highest_use - MIB;
+            assert!(admits("noeviction", maxmemory, 2 * maxmemory));
+            assert!(admits("volatile-lru", maxmemory, room));
+            assert!(!admits("volatile-lru", maxmemory, room + 1));
+        }
     }
 }
