@@ -86,8 +86,8 @@ pub async fn serve(config: Arc<Config>) -> Result<(), AppError> {
     jobs::start(&store, archive, &serving.tasks, &serving.stop);
     info!(version = env!("CARGO_PKG_VERSION"), redis = %config.redis.url, "started");
 
-    // The watcher keeps running while the daemon stops, because a failover may come then too.
     tokio::spawn(store.clone().keep_trimming_pages());
+    // The watcher keeps running while the daemon stops, because a failover may come then too.
     let mut watcher = AbortOnDropHandle::new(tokio::spawn(store.clone().watch()));
     let outcome = tokio::select! {
         _ = terminate.recv() => Ok(()),

@@ -155,7 +155,7 @@ impl Store {
         self.0.health.lock().clone()
     }
 
-    /// Never returns. Without it, the cache would fill up with the pages of segments that have been merged away.
+    /// Keeps dropping unused pages, or the cache would fill up with those of segments that have been merged away.
     pub async fn keep_trimming_pages(self) {
         loop {
             tokio::time::sleep(PAGE_TRIM_INTERVAL).await;
